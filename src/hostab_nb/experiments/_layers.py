@@ -11,7 +11,9 @@ from scipy import sparse
 from scipy.sparse import _sparsetools
 from torch import Tensor
 
-_STRIP = 128  # sparse weights are held in strips of this many units, so that δ stays in cache
+# Sparse weights are held in strips of this many units, so that δ stays in cache. Without AVX-512
+# narrower strips are faster. Each unit has its own sum, so the width changes no bit of the result.
+_STRIP = 128 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 96
 
 
 class DenseLayer:
