@@ -11,8 +11,7 @@ from hostab_nb.experiments import _mlp
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 TASKS = {
-    # 130 units make two strips of the sparse layer.
-    "dr": lambda: hs.experiments.data_reweighting(1, n_train=50, n_val=20, n_test=5, hidden=130),
+    "dr": lambda: hs.experiments.data_reweighting(1, n_train=50, n_val=20, n_test=5, hidden=30),
     "fl": lambda: hs.experiments.feature_learning(1, "mnist", features=12, hidden=9),
 }
 INNER = {
@@ -100,6 +99,18 @@ def test_a_subset_of_the_training_set_keeps_its_own_weights():
         for p in (task.problem, by_autograd(task.problem))
     )
     assert distance(fast, plain) < 1e-10 and fast.nonzero().flatten().tolist() == [3, 17, 40]
+
+
+@pytest.mark.parametrize("lit", [0.0, 0.05, 0.3, 1.0], ids=["blank", "rare", "mixed", "common"])
+def test_images_with_any_share_of_lit_pixels(lit):
+    task, inner = TASKS["dr"]().to(torch.float64), INNER["decay and schedule"]
+    noise = torch.rand(task.train[0].shape, generator=torch.Generator().manual_seed(0)).double()
+    train = (noise * (noise < lit) / 4, *task.train[1:])
+    fast, plain = (
+        hs.hypergradient(p, random_lam(task), train, task.val, inner=inner)
+        for p in (task.problem, by_autograd(task.problem))
+    )
+    assert distance(fast, plain) < 1e-10
 
 
 @cuda

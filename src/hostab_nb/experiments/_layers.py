@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import _sparsetools
 from torch import Tensor
 
-# Sparse weights are held in strips of this many units, so that δ stays in cache. Without AVX-512
-# narrower strips are faster. Each unit has its own sum, so the width changes no bit of the result.
-_STRIP = 128 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 96
+# A pixel that is lit in more than this share of the images is cheaper in a dense product.
+_COMMON = 0.3
 
 
 class DenseLayer:
@@ -36,58 +36,54 @@ class DenseLayer:
 
 
 class SparseInputs:
-    """Images without their zeros, and without the pixels that are zero in every one."""
+    """Images in two parts: the common pixels as a matrix, and the rare ones without their zeros."""
 
     def __init__(self, x: Tensor) -> None:
-        self.used = x.any(0).nonzero()[:, 0]
-        self.csr: Any = sparse.csr_array(x[:, self.used].numpy())
+        common = x.count_nonzero(0) > _COMMON * len(x)
+        self.common, self.dense = common.nonzero()[:, 0], x[:, common].contiguous()
+        self.csr: Any = sparse.csr_array(x.masked_fill(common, 0).numpy())
         self.counts = np.diff(self.csr.indptr)
 
 
 class _Rows(NamedTuple):
-    """A matrix in CSR form."""
+    """Some images: their common pixels, and the rare ones in CSR form."""
 
-    starts: Tensor
-    columns: Tensor
-    values: Tensor
-
-    def times(self, dense: Tensor) -> Tensor:
-        # A weighted bag of embeddings is this product, and three times as fast as a sparse mm.
-        starts, columns, values = self
-        return torch.embedding_bag(dense, columns, starts, False, 0, False, values, True)[0]
+    dense: Tensor
+    starts: NDArray[Any]
+    columns: NDArray[Any]
+    values: NDArray[Any]
 
 
 class SparseLayer:
     """The same for sparse inputs. Four fifths of MNIST's pixels are zero."""
 
     def __init__(self, inputs: SparseInputs, weight: Tensor) -> None:
-        self.inputs, self.start, self.kept = inputs, weight, 1.0
-        self.strips = [strip.contiguous() for strip in torch.split(weight[inputs.used], _STRIP, 1)]
+        self.inputs, self.common = inputs, DenseLayer(inputs.dense, weight[inputs.common])
+        self.rare = weight.clone(memory_format=torch.contiguous_format)  # its common rows lie idle
 
-    def batch(self, rows: Tensor) -> tuple[_Rows, _Rows]:
-        """Some rows of the inputs, and their transpose."""
-        # These are the two routines behind csr[rows].tocsc(), whose checks take thrice as long.
-        csr, (size, width) = self.inputs.csr, (len(rows), len(self.inputs.used))
+    def batch(self, rows: Tensor) -> _Rows:
+        # This is the routine behind csr[rows], whose checks take longer than the work.
+        csr = self.inputs.csr
         chosen = rows.numpy().astype(csr.indptr.dtype)
-        starts = np.zeros(size + 1, chosen.dtype)
+        starts = np.zeros(len(chosen) + 1, chosen.dtype)
         np.add.accumulate(self.inputs.counts.take(chosen), out=starts[1:])
-        x = starts, np.empty(starts[-1], chosen.dtype), np.empty(starts[-1], csr.dtype)
-        x_T = np.empty(width + 1, chosen.dtype), np.empty_like(x[1]), np.empty_like(x[2])
-        _sparsetools.csr_row_index(size, chosen, csr.indptr, csr.indices, csr.data, *x[1:])
-        _sparsetools.csr_tocsc(size, width, *x, *x_T)
-        return _Rows(*map(torch.from_numpy, x)), _Rows(*map(torch.from_numpy, x_T))
+        entries = np.empty(starts[-1], chosen.dtype), np.empty(starts[-1], csr.dtype)
+        _sparsetools.csr_row_index(len(chosen), chosen, csr.indptr, csr.indices, csr.data, *entries)
+        return _Rows(self.common.batch(rows), starts, *entries)
 
     def weight(self) -> Tensor:
-        # The weights of an unused pixel only decay.
-        return (self.kept * self.start).index_copy_(0, self.inputs.used, torch.cat(self.strips, 1))
+        return self.rare.index_copy(0, self.inputs.common, self.common.matrix)
 
-    def apply(self, x: tuple[_Rows, _Rows]) -> Tensor:
-        # Last strip first: it was updated last, so it is still in cache.
-        return torch.cat([x[0].times(strip) for strip in self.strips[::-1]][::-1], dim=1)
+    def apply(self, x: _Rows) -> Tensor:
+        # A weighted bag of embeddings is the sparse product, and three times as fast as sparse mm.
+        starts, columns, values = map(torch.from_numpy, x[1:])
+        z = torch.embedding_bag(self.rare, columns, starts, False, 0, False, values, True)[0]
+        return z.addmm_(x.dense, self.common.matrix)
 
-    def update(self, x: tuple[_Rows, _Rows], delta: Tensor, keep: float) -> None:
-        self.kept *= keep
-        for i, strip in enumerate(self.strips):
-            if keep != 1:
-                strip.mul_(keep)
-            strip.add_(x[1].times(delta.narrow(1, i * _STRIP, strip.shape[1]).contiguous()))
+    def update(self, x: _Rows, delta: Tensor, keep: float) -> None:
+        self.common.update(x.dense, delta, keep)
+        if keep != 1:
+            self.rare.mul_(keep)
+        # x in CSR form is xᵀ in CSC form. This routine adds in place, and only to rows that change.
+        rare = self.rare.numpy()
+        _sparsetools.csc_matvecs(len(rare), *delta.shape, *x[1:], delta.numpy(), rare)
