@@ -193,7 +193,7 @@ def main() -> None:
     print(
         f"\nThe core multiplies two 1,024 × 1,024 matrices at {peak / 1e9:.0f} GFLOP/s. A UD step "
         f"reaches {fl:.0%} of that in FL, and {dr:.0%} in DR, where products with zero pixels are "
-        "neither done nor counted."
+        "not counted."
     )
 
 
