@@ -85,5 +85,5 @@ class SparseLayer:
         if keep != 1:
             self.rare.mul_(keep)
         # x in CSR form is xᵀ in CSC form. This routine adds in place, and only to rows that change.
-        rare = self.rare.numpy()
-        _sparsetools.csc_matvecs(len(rare), *delta.shape, *x[1:], delta.numpy(), rare)
+        rare, (B, width) = self.rare.numpy(), delta.shape
+        _sparsetools.csc_matvecs(len(rare), B, width, *x[1:], delta.numpy(), rare)
