@@ -9,7 +9,6 @@ from .. import problem
 from .._engine import Diverged
 from ..problem import SGD, PerReplica, Problem
 from ._cv import cv
-from ._cv import cv_states as cv_states
 from ._hypergradient import Method as Method
 from ._hypergradient import Truncated, hypergradient
 from ._hypergradient import method_of as method_of
@@ -19,6 +18,7 @@ from ._inner import trained_to_each as trained_to_each
 from ._inner import unroll
 from ._run import Run
 from ._run import record as record
+from ._tuner import Tuner as Tuner
 from ._ud import ud
 from ._ud import ud_states as ud_states
 

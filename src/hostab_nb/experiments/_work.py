@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy
 
 from .._basics import SPLITS, best_so_far, generator
 from .._engine import Diverged, Leaves, Setup, candidates_of, in_double, prepare
-from ..algorithms import cv_states, method_of, record, trained_to_each, ud_states
+from ..algorithms import Tuner, method_of, record, trained_to_each, ud_states
 from ..problem import SGD
 from ._settings import Settings, method_for, task_of
 from ._tasks import TASKS, Task
@@ -177,9 +177,8 @@ def _replicas(s: Settings, task: Task, so_far: Progress) -> Iterator[tuple[int, 
     replicas = s.task_args.get("replicas") or 1
     sets, by_cv = {"train": task.train, "val": task.val, "test": task.test}, s.algorithm == "cv"
     setup = prepare(task.problem, sets, inner, s.seed, replicas)
-    how = outer, method_of(method_for(s)), s.warm_start, setup.lam0
-    states = cv_states(setup, candidates_of(setup, s.T)) if by_cv else ud_states(setup, *how)
-    run = record(setup, states, range(s.T + 1), s.record_every, label="")  # the driver has a bar
+    tuner = Tuner(None if by_cv else outer, s.T if by_cv else None, method_for(s), s.warm_start)
+    run = record(setup, *tuner.states(setup), s.record_every, label="")  # the driver has a bar
     table = run.history.assign(K=s.K[0], m=s.task_args.get("n_val", 2))
     table["seed"] = s.seed * replicas + table["replica"]
     rows: Any = table[["K", "m", "seed", "step", "val_loss", "test_loss"]].to_dict("records")

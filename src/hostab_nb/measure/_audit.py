@@ -12,12 +12,11 @@ import torch
 from .. import _engine as engine
 from .._basics import Floats, Indices, warn, whole_number
 from .._engine import Diverged, Setup
-from ..algorithms import Method, trained
+from ..algorithms import Method, Tuner, trained
 from ..problem import SGD, PerReplica, Problem
 from ._folds import Folds, Scores, repeated_rows, splits, units_of
 from ._report import Audit
 from ._summary import reports
-from ._tuner import Tuner
 
 
 @overload

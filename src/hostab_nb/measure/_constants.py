@@ -96,5 +96,6 @@ def _at(setup: Setup, lam: Leaves, z: Indices) -> Tensor:
         grad = engine.gradient(losses, lam, create_graph=True)
         v = [torch.randn_like(leaf) for leaf in lam]
     for _ in range(_POWER_STEPS if sum(x[0].numel() for x in lam) > 1 else 1):
-        v = engine.products(grad, lam, engine.scaled(1 / norms(v).where(norms(v) > 0, 1), v))
+        length = norms(v)
+        v = engine.products(grad, lam, engine.scaled(1 / length.where(length > 0, 1), v))
     return torch.stack([engine.in_double(losses[:, 0]), norms(grad), norms(v)])

@@ -10,9 +10,8 @@ import torch
 
 from .._basics import progress, whole_number
 from .._engine import Data, Setup, State, dataset, in_double, norms, prepare
-from ..algorithms import Method
+from ..algorithms import Method, Tuner
 from ..problem import SGD, Problem
-from ._tuner import Tuner
 
 
 @torch.inference_mode(False)

@@ -1,12 +1,14 @@
-"""UD or CV behind one door, for the tools that measure either."""
+"""UD or CV behind one door, for the code that runs or measures either."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .._engine import Setup, State, candidates_of
-from ..algorithms import Method, cv_states, method_of, ud_states
 from ..problem import SGD, require_sgd
+from ._cv import cv_states
+from ._hypergradient import Method, method_of
+from ._ud import ud_states
 
 
 @dataclass(frozen=True)
