@@ -33,6 +33,13 @@ def test_they_are_whole_runs_of_the_paper_profile():
     assert not ends.diverged.any()
 
 
+def test_each_seed_has_every_run_that_the_book_compares_it_with():
+    for s in RUNS.values():
+        figures = ["g1-ud", "g1-cv"] if s.figure.startswith("g1") else [s.figure]
+        peers = [peer for figure in figures for peer in grid(figure, "paper", [s.seed])]
+        assert [p.name for p in peers if p.task == s.task and p not in RUNS.values()] == []
+
+
 def test_they_stay_small():
     assert sum(path.stat().st_size for path in _results.RECORDED.glob("*/*")) < 5e6
 
