@@ -82,7 +82,7 @@ class FillQuotes(SphinxPostTransform):
             if not agree(link.astext(), text):
                 logger.warning(f"{title} is [{text}], not [{link.astext()}]", location=link)
             shown = nodes.inline(
-                text, text, classes=["hs-quote"] + ["hs-words"] * text[0].isalpha()
+                text, text, classes=["hs-quote"] + ["hs-words"] * any(map(str.isalpha, text))
             )
             here = link["refdoc"]
             link.replace_self(make_refnode(self.app.builder, here, page, anchor(title), shown))
