@@ -94,6 +94,13 @@ def test_damage_is_named_and_not_overwritten(folder, ending, damage):
     assert tables(folder) == before
 
 
+def test_a_format_in_quotes_is_named(folder):
+    path = folder / f"{CV.name}.json"
+    path.write_text(path.read_text().replace('"format": 1', '"format": "1"'))
+    with pytest.raises(ValueError, match="format must be an integer, not str"):
+        load(folder)
+
+
 def test_a_newer_format_is_named(folder):
     (folder / f"{CV.name}.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(ValueError, match=r"dr-cv-K3-seed0\.json has format 3.*upgrade"):

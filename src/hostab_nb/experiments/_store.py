@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._basics import warn
+from .._basics import warn, whole_number
 from ._settings import LATER, Settings, as_json
 from ._tasks import TASKS
 from ._work import Progress
@@ -71,7 +71,7 @@ def _description(path: Path) -> Description:
     text = _text(path)
     try:
         about: Description = json.loads(text)
-        newer = about["format"] > FORMAT
+        newer = whole_number("format", about["format"], 1) > FORMAT
         if not newer:
             Settings(**about["settings"])
             if about["sha256"]["settings"] != _digest(
