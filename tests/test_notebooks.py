@@ -79,6 +79,17 @@ def test_boxes_folds_and_exercises_work_in_jupyterlab_too(path):
     assert not solutions or texts[-1].source.startswith("## ")
 
 
+def test_the_readme_s_findings_have_the_numbers_of_the_front_page():
+    """The build checks the front page's quoted numbers, but it does not read the README."""
+
+    def numbers(text):
+        findings = text.split("## What we found\n\n")[1].split("\n\n")[0]
+        return re.findall(r"\d+(?:[.,]\d+)*", re.sub(r"\]\(.*?\)", "", findings))
+
+    front = "\n\n".join(cell.source for cell in cells(ROOT / "book/index.ipynb", "markdown"))
+    assert numbers((ROOT / "README.md").read_text("utf-8")) == numbers(front) != []
+
+
 def test_no_link_leads_to_raw_myst():
     texts = {path: path.read_text("utf-8") for path in [*NOTEBOOKS, *ROOT.glob("book/*.md")]}
     myst = {
