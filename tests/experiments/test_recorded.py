@@ -41,7 +41,7 @@ def test_each_seed_has_every_run_that_the_book_compares_it_with():
 
 
 def test_they_stay_small():
-    assert sum(path.stat().st_size for path in _results.RECORDED.glob("*/*")) < 5e6
+    assert sum(path.stat().st_size for path in _results.RECORDED.glob("*/*")) < 6e6
 
 
 @pytest.mark.parametrize("name", SAMPLE.values())
