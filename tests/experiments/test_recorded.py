@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hostab_nb.experiments import Settings, _results, _store, _work, grid, recorded
+from hostab_nb.experiments import Settings, _grids, _results, _store, _work, grid, recorded
 
 RUNS = {
     name: Settings(**about["settings"])
@@ -33,11 +33,11 @@ def test_they_are_whole_runs_of_the_paper_profile():
     assert not ends.diverged.any()
 
 
-def test_each_seed_has_every_run_that_the_book_compares_it_with():
-    for s in RUNS.values():
-        figures = ["g1-ud", "g1-cv"] if s.figure.startswith("g1") else [s.figure]
-        peers = [peer for figure in figures for peer in grid(figure, "paper", [s.seed])]
-        assert [p.name for p in peers if p.task == s.task and p not in RUNS.values()] == []
+@pytest.mark.parametrize("figure", [*_grids.FIGURES, "methods"])
+def test_they_are_the_runs_of_the_command_in_the_caption(figure):
+    stored, wanted = [s for s in RUNS.values() if s.figure == figure], grid(figure, "paper")
+    assert [s.name for s in wanted if s not in stored] == []
+    assert len(stored) == len(wanted)
 
 
 def test_they_stay_small():
