@@ -39,12 +39,13 @@ def test_they_are_the_runs_of_the_command_in_the_caption(figure):
     assert len(stored) == len(wanted)
 
 
-def test_the_remedies_on_omniglot_are_whole():
-    assert all(s in RUNS.values() for s in grid("remedies", "paper") if s.task == "fl")
+def test_the_remedies_that_the_book_shows_have_every_seed():
+    shown = [s for s in grid("remedies", "paper") if s.task == "fl" or s.held_out]
+    assert [s.name for s in shown if s not in RUNS.values()] == []
 
 
 def test_they_stay_small():
-    assert sum(path.stat().st_size for path in _results.RECORDED.glob("*/*")) < 6e6
+    assert sum(path.stat().st_size for path in _results.RECORDED.glob("*/*")) < 6.5e6
 
 
 @pytest.mark.parametrize("name", SAMPLE.values())
