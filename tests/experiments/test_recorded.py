@@ -32,16 +32,11 @@ def test_they_are_whole_runs_of_the_paper_profile():
     assert not ends.diverged.any()
 
 
-@pytest.mark.parametrize("figure", [*_grids.FIGURES, "methods"])
+@pytest.mark.parametrize("figure", [*_grids.FIGURES, "methods", "remedies"])
 def test_they_are_the_runs_of_the_command_in_the_caption(figure):
     stored, wanted = [s for s in RUNS.values() if s.figure == figure], grid(figure, "paper")
     assert [s.name for s in wanted if s not in stored] == []
     assert len(stored) == len(wanted)
-
-
-def test_the_remedies_that_the_book_shows_have_every_seed():
-    shown = [s for s in grid("remedies", "paper") if s.task == "fl" or s.held_out]
-    assert [s.name for s in shown if s not in RUNS.values()] == []
 
 
 def test_they_stay_small():
