@@ -1,5 +1,6 @@
 """The notebooks as a reader uses them: with its settings changed, and in JupyterLab."""
 
+import json
 import os
 import shutil
 import socket
@@ -16,109 +17,16 @@ from .miniature import ROOT
 pytestmark = pytest.mark.reader
 
 ATTEMPT = "mu = m = n = T = K = L = X = eta = gamma = w = x = y = step = grid = train = history = 2"
-EDITS = {
-    "book/evening": {
-        "POINTS = 200, 100": "POINTS = 20, 50",
-        "steps=5, lr=0.1), hs.SGD(steps=40, lr=0.5)": "steps=200, lr=0.01), hs.SGD(steps=10, lr=1)",
-        "TRIES = 60, 1000": "TRIES = 10, 50",
-    },
-    "book/setting": {
-        "K, eta = 3, 0.5": "K, eta = 10, 0.2",
-        "T, alpha = 20, 0.01": "T, alpha = 5, 0.1",
-        "sets, m = 4000, 5": "sets, m = 200, 50",
-        "[1.7, 0.6, 1.9, 1.3, 1.5]": "[0.2, 0.9, 1.1]",
-    },
-    "notebooks/A_main_theorems": {
-        "{10: range(1, 5), 2: range(1, 9)}": "{30: range(1, 7), 3: range(2, 5)}",
-        "c=1, gamma=1, mu=0, m=1000, T=16": "c=0.01, gamma=0, mu=0, m=500, T=40",
-        "few = 20": "few = 10",
-        "cosine(eta=0.1)": "cosine(eta=0.5)",
-        "steps=100, lr=cosine.eta": "steps=30, lr=cosine.eta",
-        "c=0.25, m=4, T=5": "c=1, m=10, T=20",
-    },
-    "notebooks/B_worst_case": {
-        "ETA, THETA0 = 0.1, 0.1": "ETA, THETA0 = 0.25, 0.5",
-        "K_MAX = 800": "K_MAX = 100",
-        "K_WILD = 0.8, 40": "K_WILD = 2, 100",
-        "ETA_TWO, N = 0.25, 100": "ETA_TWO, N = 0.2, 300",
-    },
-    "notebooks/C_convex_inner_loss": {
-        "[1, 2, 4, 8, 16, 32, 64, 128, 256]": "[1, 100, 10]",
-        '1.1, "convex": 1.0, "strongly convex": 0.9': '1.3, "convex": 1.0, "strongly convex": 0.95',
-        "LOW, HIGH = 0.01, 1.0": "LOW, HIGH = 0, 10",
-        "K_RIDGE = 512": "K_RIDGE = 64",
-    },
-    "notebooks/D_outer_gradient_descent": {
-        "M = 1000": "M = 100_000",
-        "P, DELTA = 0.05, 0.05": "P, DELTA = 0.7, 0.01",
-        "ALPHA = 0.1": "ALPHA = 0.5",
-        "150, (0, 0.5, 1)": "40, (0.1, 0.5, 1, 1.5, 3)",
-        "(100, 400, 1600)": "(500, 50)",
-        "COPIES = 10": "COPIES = 3",
-        "STRONG = 2": "STRONG = 5",
-    },
-    "notebooks/E_curse_of_dimensionality": {
-        "4000, 512": "300, 100",
-        "dim in (1, 2, 5, 20)": "dim in (50, 3)",
-        "cost = 10, 100, 3": "cost = 3, 15, 2.5",
-        "[1, 2, 3, 5, 10, 30, 100, 300, 1000]": "[40, 2, 7]",
-        "5 / 6]), 4, 1000": "5 / 6]), 2, 100",
-    },
-    "notebooks/F_bounded_loss": {
-        "TASK_T = 10, 200, 5000": "TASK_T = 2, 10_000, 10**7",
-        "count = 3.0, 10": "count = 20, 100",
-        '300, {"m": 50, "T": 30}': '20, {"m": 5, "T": 2}',
-        "(0.5, 1, 2, 4, 6, 8)": "(30, 1)",
-        "Ks = [1, 8, 64, 512]": "Ks = [16, 1, 4]",
-        "repeats = 1.2, 10, 100": "repeats = 2, 2, 3",
-        "[10, 30, 100, 300, 1000, 3000, 10_000]": "[500, 20, 50]",
-    },
-    "notebooks/G_experiments": {
-        "T=100": "T=12",
-        "K=(1, 4, 16)": "K=8",
-        "inner_decay=0,": "inner_decay=0.01,",
-        "outer_decay=0,": "outer_decay=0.001,",
-        '"n_val": 30, "n_test": 1000': '"n_test": 300',
-        "RUN_SEED = 512, 0": "RUN_SEED = 64, 3",
-        "np.ceil(20 * ": "np.ceil(10 * ",
-        "threshold = 3 * ": "threshold = 2 * ",
-    },
-    "book/your_own_problem": {
-        "SPLIT = 0": "SPLIT = 1",
-        "train_size=100,": "train_size=480,",
-        '[1, 2, 4, 8], "max_features": [1, 3, 10, 30],': '[2, 3], "criterion": ["entropy"],',
-        "n_trials=20": "n_trials=3",
-        "n, m = 100, 40": "n, m = 40, 15",
-        "hs.SGD(steps=10, lr=0.1), hs.SGD(steps=40, lr=20.0)": "hs.SGD(1, 0.1), hs.SGD(5, 2.0)",
-        "candidates = 200": "candidates = 7",
-        "DATA_SETS = 100": "DATA_SETS = 6",
-        "m=20, K=10, T=20, mu=0,": "m=12, K=3, T=5, mu=0.015,",
-        "SEARCHES = 50, 100, 100": "SEARCHES = 8, 33, 3",
-    },
-    "book/beyond": {
-        "m=10_000, alpha=0.1, r=1.1": "m=500, alpha=0.5, r=1.3",
-        "0.1, 6, 32": "0.2, 4, 10",
-        "m=200, T=50), 10, 0.05": "m=90, T=20), 4, 0.1",
-        "10_000, 1000": "2000, 100",
-        "np.arange(1, 201), 60": "np.arange(1, 101), 30",
-    },
-    "book/remedies": {
-        "100, 100, 8, 32": "60, 41, 3, 16",
-        "steps=10, lr=0.7": "steps=3, lr=0.5, momentum=0.5",
-        "hs.SGD(steps=100, lr=3.0)": "hs.Adam(steps=12, lr=0.05)",
-        "DECAY = 0.003": "DECAY = 0",
-        "N_VAL // 2": "10",
-        "DELTA = 0.05": "DELTA = 0.2",
-        "steps=30, lr=0.02": "steps=5, lr=0.1",
-    },
-}
+NOTEBOOKS = [*ROOT.glob("book/*.ipynb"), *ROOT.glob("notebooks/*.ipynb")]
+EDITS = sorted(ROOT.glob("tests/site/edits/*.json"))  # for each page, {old text: new text}
 
 
-@pytest.mark.parametrize("name", EDITS)
-def test_a_downloaded_notebook_runs_with_its_settings_changed(name, tmp_path, monkeypatch):
-    notebook = nbformat.read(ROOT / f"{name}.ipynb", as_version=4)
+@pytest.mark.parametrize("edits", EDITS, ids=lambda path: path.stem)
+def test_a_downloaded_notebook_runs_with_its_settings_changed(edits, tmp_path, monkeypatch):
+    [path] = [x for x in NOTEBOOKS if x.stem == edits.stem]
+    notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    for old, new in EDITS[name].items():
+    for old, new in json.loads(edits.read_text("utf-8")).items():
         [cell] = [cell for cell in code if old in cell.source]  # each setting is typed once
         cell.source = cell.source.replace(old, new)
     for cell in code:
