@@ -72,7 +72,7 @@ def test_panels_and_series_are_named_and_the_pdf_is_offered(outputs):
     bottom.plot([1], "o", color="blue")
     found = numbers(outputs, fig)
     assert found.panel.tolist() == ["1: gap against K", "2"]
-    assert found.series.tolist() == ["1: bound (#ff0000 broken line)", "1: #0000ff points"]
+    assert found.series.tolist() == ["bound (#ff0000 broken line)", "unnamed 1 (#0000ff points)"]
     pdf = rendered(outputs[-1]).find("a", string="figure (PDF)")
     assert pdf["download"] == "a-picture.pdf" and urlopen(pdf["href"]).read().startswith(b"%PDF")
 

@@ -32,19 +32,21 @@ class FigureWithSlide(Figure):
     draw_slide: Callable[[], Figure]
 
 
-def show(fig: Figure, caption: str, *, alt: str) -> None:
+def show(fig: Figure, caption: str, *, alt: str, name: str = "") -> None:
     """Show a figure above its caption, and close it. Below, offer its PDF and its numbers.
 
     The column is 7.5 inches wide. A wider figure is shrunk, and scrolls on a phone, so stack its
     panels instead.
 
     The numbers are read from the lines, points, bars, bands, contours and images of its 2D axes,
-    one row a point. :func:`take_aways` puts a table of your own in their place.
+    one row a point. A series is named by its ``label``; begin that with ``_`` to keep it out of
+    the legend. :func:`take_aways` puts a table of your own in their place.
 
     Args:
         fig: The figure.
         caption: What is drawn and what to see in it, in Markdown with ``$math$``.
         alt: What the picture looks like, in plain words, for a reader who cannot see it.
+        name: The name of the files, without an ending. By default, the first words of ``alt``.
 
     Examples:
         >>> from matplotlib.figure import Figure
@@ -64,7 +66,7 @@ def show(fig: Figure, caption: str, *, alt: str) -> None:
         {"text/markdown": f'<figure class="hs-figure">{inside}</figure>', "text/plain": caption}
     )
     if _kernel.shell():
-        name = "-".join(re.findall(r"\w+", alt.lower())[:6]) or "figure"
+        name = name or "-".join(re.findall(r"\w+", alt.lower())[:6]) or "figure"
         key = uuid.uuid4().hex
         with _layout_kept(fig):
             _OFFERS[fig] = key, _pdfs(fig)

@@ -1,5 +1,6 @@
 """The numbers that a figure plots, read back from its lines, points, bars, bands and images."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.path import Path
 
 _COLUMNS = ["panel", "series", "x", "y", "y_low", "y_high", "value"]
+_NO_LABEL = re.compile(r"_(|nolegend_|child\d+|container\d+)")  # what matplotlib fills in
 _Series = tuple[str, pd.DataFrame]  # what it looks like, and its points
 
 
@@ -27,7 +29,8 @@ def plotted(fig: Figure) -> pd.DataFrame:
     panels = [ax for ax in flat if ax.get_label() != "<colorbar>"]
     for number, ax in enumerate(panels, start=1):
         for count, (label, (look, points)) in enumerate(_labelled_series(ax), start=1):
-            name = f"{count}: {look}" if label.startswith("_") else f"{count}: {label} ({look})"
+            name = f"unnamed {count}" if _NO_LABEL.fullmatch(label) else label.removeprefix("_")
+            name = f"{name} ({look})"
             tables.append(points.assign(panel=_panel_name(number, ax), series=name))
     tables = [table for table in tables if len(table)]
     if not tables:
