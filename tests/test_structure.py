@@ -9,7 +9,7 @@ import hostab_nb
 PACKAGE = Path(hostab_nb.__file__).parent
 LAYERS = [
     {"_basics", "_tables", "_formula", "bounds", "_book"},
-    {"problem"},
+    {"problem", "auditing"},
     {"_engine", "examples"},
     {"algorithms"},
     {"measure", "experiments"},

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
         ud,
         unroll,
     )
-    from .measure import Audit, audit, audit_trials, audit_tuner, sampled_constants, stability
+    from .auditing import Audit, audit_trials, audit_tuner
+    from .measure import audit, sampled_constants, stability
     from .problem import SGD, Adam, PerReplica, Problem
 
 __all__ = [
@@ -27,7 +28,8 @@ __all__ = [
     "unroll",
 ]  # fmt: skip
 _MODULES = ["bounds", "display", "examples", "experiments"]
-_IN_MEASURE = ["Audit", "audit", "audit_trials", "audit_tuner", "sampled_constants", "stability"]
+_IN_AUDITING = ["Audit", "audit_trials", "audit_tuner"]
+_IN_MEASURE = ["audit", "sampled_constants", "stability"]
 
 
 def __getattr__(name: str) -> Any:
@@ -38,6 +40,8 @@ def __getattr__(name: str) -> Any:
         return import_module(f".{name}", __name__)
     if name == "DerivativeWarning":
         home = "._basics"
+    elif name in _IN_AUDITING:
+        home = ".auditing"
     elif name in _IN_MEASURE:
         home = ".measure"
     else:

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hostab_nb.auditing._folds import make_splits
+from hostab_nb.auditing._intervals import VERDICT_WIDENING as WIDENING
 from matplotlib.figure import Figure
 from scipy import stats
 from sklearn import model_selection as selection
 
 import hostab_nb as hs
-from hostab_nb.measure._folds import make_splits
-from hostab_nb.measure._intervals import VERDICT_WIDENING as WIDENING
 
 INNER, OUTER, STILL = hs.SGD(4, lr=0.1), hs.SGD(3, lr=1.0), hs.SGD(0, lr=0)
 GRID = list(np.random.default_rng(0).uniform(-3, 1, size=(12, 3)))

@@ -12,12 +12,18 @@ from .. import _engine as engine
 from .._basics import Floats, Indices, whole_number
 from .._engine import Diverged, Setup
 from ..algorithms import Method, Tuner, trained
+from ..auditing import (
+    Audit,
+    Block,
+    Scores,
+    Split,
+    Subject,
+    best_so_far,
+    follow,
+    splits_without_leaks,
+    units_of,
+)
 from ..problem import SGD, Adam, PerReplica, Problem
-from ._copies import splits_without_leaks
-from ._folds import Split, units_of
-from ._report import Audit
-from ._selection import Block, Scores, best_so_far
-from ._summary import Subject, follow
 
 
 @overload

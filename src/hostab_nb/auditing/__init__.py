@@ -1,0 +1,14 @@
+"""Audits of other people's tuners, and the report. Nothing here imports torch."""
+
+from ._audit_trials import audit_trials
+from ._audit_tuner import audit_tuner
+from ._copies import splits_without_leaks
+from ._folds import Split, units_of
+from ._report import Audit
+from ._selection import Block, Scores, best_so_far
+from ._summary import Subject, follow
+
+__all__ = [
+    "Audit", "Block", "Scores", "Split", "Subject", "audit_trials", "audit_tuner", "best_so_far",
+    "follow", "splits_without_leaks", "units_of",
+]  # fmt: skip
