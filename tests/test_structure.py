@@ -11,6 +11,7 @@ LAYERS = [
     {"_basics", "_tables", "_formula", "bounds", "_book"},
     {"problem", "auditing"},
     {"_engine", "examples"},
+    {"_checks"},
     {"algorithms"},
     {"measure", "experiments"},
     {"display"},

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hostab_nb.auditing._intervals import VERDICT_WIDENING as WIDENING
 
 import hostab_nb as hs
+from hostab_nb.auditing._intervals import VERDICT_WIDENING as WIDENING
 
 
 def reweighting(m, runs, seed, flipped):

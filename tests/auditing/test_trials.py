@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hostab_nb.auditing._folds import make_splits
 from matplotlib.figure import Figure
 from scipy import stats
 from sklearn import metrics
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 
 import hostab_nb as hs
+from hostab_nb.auditing._folds import make_splits
 
 pytestmark = pytest.mark.filterwarnings("error")
 LOSSES = np.random.default_rng(0).normal(size=(12, 30))

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hostab_nb.auditing._folds import make_splits
-from hostab_nb.auditing._intervals import VERDICT_WIDENING as WIDENING
 from matplotlib.figure import Figure
 from scipy import stats
 from sklearn import model_selection as selection
 
 import hostab_nb as hs
+from hostab_nb.auditing._folds import make_splits
+from hostab_nb.auditing._intervals import VERDICT_WIDENING as WIDENING
 
 INNER, OUTER, STILL = hs.SGD(4, lr=0.1), hs.SGD(3, lr=1.0), hs.SGD(0, lr=0)
 GRID = list(np.random.default_rng(0).uniform(-3, 1, size=(12, 3)))
@@ -121,7 +121,7 @@ def test_more_folds_call_the_inner_loss_no_more_often(options):
         function(problem, TRAIN, VAL, inner=INNER, **options, **more)
         return len(seen)
 
-    one_run = calls(hs.ud) if "outer" in options else calls(hs.cv) + INNER.steps  # and lam0's
+    one_run = calls(hs.ud if "outer" in options else hs.cv) + INNER.steps  # and lam0's
     vmap_check = 3 * ("outer" in options)  # one run of UD has one lane, and so needs none
     assert calls(hs.audit, folds=2) == calls(hs.audit, folds=13) == one_run + vmap_check
 

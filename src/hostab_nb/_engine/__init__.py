@@ -16,11 +16,12 @@ from .descent import Descent
 from .divergence import Diverged, InnerStep, Survivors, finite_or_nan, no_candidate
 from .history import History, State
 from .prepare import prepare
-from .resplit import pooled, split_afresh
+from .resplit import pooled, split_afresh, trained_on_both
 from .sandbox import torch_seed
 from .setup import Batches, FastUnroll, Setup
 from .tree import (
     Leaves,
+    as_floats,
     as_rows,
     detach,
     flatten,
@@ -43,4 +44,5 @@ __all__ = [
     "detach", "draws_minibatches", "finite_or_nan", "flatten", "from_rows", "gradient",
     "in_double", "members", "no_candidate", "norms", "pooled", "prepare", "products", "repeated",
     "scaled", "select", "split_afresh", "squeezed", "torch_seed", "tracked", "unflatten", "unwrap",
+    "as_floats", "trained_on_both",
 ]  # fmt: skip

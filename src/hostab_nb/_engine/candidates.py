@@ -16,7 +16,7 @@ from ..problem import PerReplica, Tree
 from .sandbox import numpy_and_python_seeded, seeded, torch_seed
 from .setup import Setup
 from .space import Ends, other_lam
-from .tree import Leaves, detach, flatten_like
+from .tree import Leaves, detach, flatten_like, repeated
 
 _NUMBERS_AT_ONCE = 2**22  # how much of λ, θ and data the candidates of one group may hold
 _LARGEST_GROUP = 256
@@ -28,6 +28,10 @@ class Candidates:
 
     count: int
     draw: Callable[[int], Leaves]
+
+    def repeated(self, times: int) -> "Candidates":
+        """The same candidates, for a setup that holds its replicas ``times`` over."""
+        return Candidates(self.count, lambda t: repeated(self.draw(t), times))
 
     def in_groups(self, setup: Setup, done: int = 0) -> Iterator[tuple[range, Leaves]]:
         """Candidates to train at once: their numbers and their λ. ``done`` ended such a group."""
@@ -51,7 +55,9 @@ def _joined(lams: list[Leaves]) -> Leaves:
 
 
 def candidates_of(setup: Setup, candidates: Any) -> Candidates:
-    """Check the argument ``candidates``."""
+    """Read the argument ``candidates``."""
+    if isinstance(candidates, Candidates):
+        return candidates
     if isinstance(candidates, Iterable) and not _is_one_value(candidates):
         listed = _listed(candidates, setup.Lam.template)
         lams = [_listed_lam(setup, f"candidates[{i}]", lam) for i, lam in enumerate(listed)]

@@ -19,14 +19,17 @@ class Tuner:
     candidates: Any
     method: Method | None
     warm_start: bool
+    resplit: bool = False
 
     def __post_init__(self) -> None:
         if (self.outer is None) == (self.candidates is None):
             raise ValueError("give exactly one of outer= (to tune by UD) and candidates= (by CV)")
         if self.outer is not None:
             require_outer(self.outer)
-        elif self.method is not None or self.warm_start:
-            raise ValueError("method and warm_start belong to UD: give outer=, or leave them out")
+        elif self.method is not None or self.warm_start or self.resplit:
+            raise ValueError(
+                "resplit, method and warm_start belong to UD: give outer=, or leave them out"
+            )
 
     @property
     def order(self) -> int:
@@ -38,5 +41,8 @@ class Tuner:
         if self.outer is None:
             source = candidates_of(setup, self.candidates)
             return cv_states(setup, source), range(1, source.count + 1)
-        states = ud_states(setup, self.outer, method_of(self.method), warm_start=self.warm_start)
+        method = method_of(self.method)
+        states = ud_states(
+            setup, self.outer, method, warm_start=self.warm_start, resplit=self.resplit
+        )
         return states, range(self.outer.steps + 1)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 
+from .. import _checks as checks
 from .. import _engine as engine
 from .._engine import Descent, History, Setup, State, Survivors, detach, tracked
 from ..problem import SGD, Adam, Problem, require_outer
@@ -129,6 +130,7 @@ def ud(
     method = method_of(method)
     sets = {"train": train, "val": val, "test": test}
     setup = engine.prepare(problem, sets, inner, seed, replicas, inner_seed, order=order_of(method))
+    checks.check_problem(setup, resplit=resplit)
     states = ud_states(setup, outer, method, warm_start=warm_start, resplit=resplit)
     history = History(setup, outer.steps, record_every, with_grad_norm=True, with_path=keep_path)
     return record(states, history, count=outer.steps + 1, label="UD")
