@@ -19,6 +19,7 @@ SAMPLE = {
         s.warm_start,
         s.resplit,
         s.held_out,
+        s.val_only,
         bool(s.inner_decay and s.outer_decay),
     ): name
     for name, s in sorted(RUNS.items(), key=lambda item: item[1].K, reverse=True)
@@ -32,7 +33,7 @@ def test_they_are_whole_runs_of_the_paper_profile():
     assert not ends.diverged.any()
 
 
-@pytest.mark.parametrize("figure", [*_grids.FIGURES, "methods", "remedies"])
+@pytest.mark.parametrize("figure", [*_grids.FIGURES, "methods", "remedies", "baselines"])
 def test_they_are_the_runs_of_the_command_in_the_caption(figure):
     stored, wanted = [s for s in RUNS.values() if s.figure == figure], grid(figure, "paper")
     assert [s.name for s in wanted if s not in stored] == []

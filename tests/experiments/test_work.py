@@ -139,3 +139,53 @@ def test_a_fresh_split_resumes_and_scores_its_own_validation_part():
     run = hs.ud(task.problem, task.train, task.val, resplit=True, **levels)
     found = [row["val_loss"] for row in progress.rows]
     np.testing.assert_allclose(found, run.history.val_loss, rtol=1e-5)
+
+
+def untuned(task, **changes):
+    return small(task, "sgd", **{"K": 1, "outer_lr": 0} | changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "val_only", "held_out"), [("fl", False, 0), ("dr", False, 0.5), ("dr", True, 0.5)]
+)
+def test_sgd_trains_every_layer_as_a_torch_network_does(name, val_only, held_out):
+    settings = untuned(name, batch_size=1000, val_only=val_only, held_out=held_out)
+    task = task_of(settings)
+    start = task.problem.lam0 + task.problem.theta0 if name == "fl" else task.problem.theta0
+    layers = []
+    for weight, bias in zip(start[::2], start[1::2], strict=True):
+        linear = torch.nn.Linear(*weight.T.shape)
+        linear.load_state_dict({"weight": weight, "bias": bias})
+        layers += [linear, torch.nn.ELU()]
+    network = torch.nn.Sequential(*layers[:-1])
+    seen = _work.validation_parts(settings, task)["val"]
+    sets = [seen] if val_only else [task.train, seen]
+    images, labels = (torch.cat([each[member] for each in sets]) for member in (0, 1))
+    loss = torch.nn.CrossEntropyLoss()
+    optimiser = torch.optim.SGD(network.parameters(), settings.inner_lr)
+    for _ in range(settings.T):
+        optimiser.zero_grad()
+        loss(network(images), labels).backward()
+        optimiser.step()
+
+    last = finish(settings)[0].rows[-1]
+    expected = loss(network(task.test[0]), task.test[1]).item()
+    assert last["test_loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_sgd_resumes_to_the_same_rows():
+    settings = untuned("fl")
+    sliced, slices = finish(settings, seconds=0)
+    assert slices == settings.T
+    assert sliced.rows == finish(settings)[0].rows
+
+
+def test_sgd_says_when_it_diverges():
+    progress, _ = finish(untuned("fl", inner_lr=1e30))
+    assert progress.status == "diverged"
+
+
+@pytest.mark.parametrize("changes", [{"K": 2}, {"outer_lr": 1}, {"outer_decay": 0.1}])
+def test_sgd_refuses_the_settings_of_a_second_level(changes):
+    with pytest.raises(ValueError, match="one level"):
+        untuned("dr", **changes)

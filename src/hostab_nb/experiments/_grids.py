@@ -33,6 +33,8 @@ _REMEDIES: dict[str, list[dict[str, Any]]] = {
     "fl": [{"resplit": True}, {"held_out": 0.5}, {"resplit": True, "held_out": 0.5}],
     "dr": [{"held_out": 0.5}, {"outer_decay": 3e-5}],
 }
+# No tuning. Each has a twin with held-out points, which choose its length.
+_BASELINES: list[tuple[str, bool]] = [("fl", False), ("dr", False), ("dr", True)]  # task, val_only
 
 # For each profile: the three tasks, then what G.2, G.3 and the other figures change in them.
 _PROFILES: dict[str, dict[str, dict[str, Any]]] = {
@@ -46,6 +48,8 @@ _PROFILES: dict[str, dict[str, dict[str, Any]]] = {
         "methods": {"T": 1000, "K": (128,), "seeds": 3},
         "fl remedies": {"T": 1000, "K": (256,), "record_every": 10},  # the rows of "decay"
         "dr remedies": {"T": 3500, "K": (512,), "record_every": 25},  # and of "g1-ud"
+        "fl baselines": {"T": 2000, "record_every": 20},
+        "dr baselines": {"T": 1000, "record_every": 10},
     },
     "quick": {
         "fl": _FL
@@ -61,6 +65,8 @@ _PROFILES: dict[str, dict[str, dict[str, Any]]] = {
         "methods": {"T": 30, "K": (32,)},
         "fl remedies": {"T": 30, "K": (16,)},
         "dr remedies": {"T": 30, "K": (16,)},
+        "fl baselines": {"T": 100},
+        "dr baselines": {"T": 100},
     },
 }
 
@@ -69,6 +75,7 @@ def _families(figure: str, sizes: dict[str, dict[str, Any]]) -> list[dict[str, A
     """The settings of a figure's runs, each to be done with several seeds."""
     fl, dr = sizes["fl"], sizes["dr"]
     ud, cv = {"algorithm": "ud"}, {"algorithm": "cv"}
+    sgd = {"algorithm": "sgd", "K": (1,), "outer_lr": 0}
     pool = {"task_args": dr.get("task_args", {}) | {"n_val": max(sizes["g2"]["m"])}}
     decays = [{"inner_decay": nu, "outer_decay": mu} for nu, mu in _DECAYS]
     return {
@@ -88,6 +95,11 @@ def _families(figure: str, sizes: dict[str, dict[str, Any]]) -> list[dict[str, A
             for task, remedies in _REMEDIES.items()
             for remedy in remedies
         ],
+        "baselines": [
+            sizes[task] | sgd | sizes[f"{task} baselines"] | {"val_only": alone, "held_out": share}
+            for task, alone in _BASELINES
+            for share in (0, 0.5)
+        ],
     }[figure]
 
 
@@ -95,8 +107,8 @@ def grid(figure: str, profile: str, seeds: Iterable[int] | None = None) -> list[
     """The runs of one figure.
 
     Args:
-        figure: ``g1-ud``, ``g1-cv``, ``g2``, ``g3``, ``g4``, ``decay``, ``methods`` or
-            ``remedies``.
+        figure: ``g1-ud``, ``g1-cv``, ``g2``, ``g3``, ``g4``, ``decay``, ``methods``,
+            ``remedies`` or ``baselines``.
         profile: ``"paper"`` for the full size, or ``"quick"`` for a small one on MNIST alone.
         seeds: By default the paper's 4 (feature learning) or 5 (data reweighting), 3 for
             ``methods``, and one for ``quick``. One seed of ``g4`` is a block of 1,000
@@ -106,7 +118,7 @@ def grid(figure: str, profile: str, seeds: Iterable[int] | None = None) -> list[
         >>> [(each.task, each.T) for each in grid("g1-cv", "paper", seeds=[0])]
         [('fl', 10000), ('dr', 5000)]
     """
-    known = [*sorted(FIGURES), "methods", "remedies"]
+    known = [*sorted(FIGURES), "methods", "remedies", "baselines"]
     if figure not in known:
         raise ValueError(f"unknown figure {figure!r}: choose from {', '.join(known)}")
     if profile not in _PROFILES:

@@ -19,7 +19,7 @@ _METHODS: dict[str, Callable[[int], Method] | None] = {
     "truncated": Truncated,
     "implicit": partial(Implicit, exact=False),  # no task here trains to a strict minimum
 }
-_CHOICES = {"task": TASKS, "algorithm": ("ud", "cv"), "method": _METHODS}
+_CHOICES = {"task": TASKS, "algorithm": ("ud", "cv", "sgd"), "method": _METHODS}
 _HASH_LENGTH = 12
 
 
@@ -30,7 +30,9 @@ class Settings:
     Attributes:
         figure: The figure that the run belongs to, which names its folder.
         task: ``"fl"``, ``"dr"`` or ``"toy"``.
-        algorithm: ``"ud"`` or ``"cv"``.
+        algorithm: ``"ud"``, ``"cv"``, or on an image task ``"sgd"``, the baseline that tunes
+            nothing. It trains every layer on both sets for T steps at the inner rate, each on
+            a batch that is drawn afresh, and takes ``K=1`` and ``outer_lr=0``.
         K: The inner steps. CV on an image task takes several, since a longer inner run contains
             the shorter ones.
         T: Outer steps, or candidates.
@@ -49,9 +51,10 @@ class Settings:
             the approximation, ``Implicit(method_steps, exact=False)``.
         method_steps: The ``steps`` of either of the last two.
         warm_start: As in :func:`~hostab_nb.ud`.
-        held_out: For UD on an image task, the share of the validation set that it never sees.
+        held_out: On an image task, the share of the validation set that UD or SGD never sees.
             The seed picks that part, and the columns ``held_loss`` and ``held_error`` score it.
         resplit: As in :func:`~hostab_nb.ud`, for feature learning. Any held-out part stays out.
+        val_only: Whether ``"sgd"`` trains on the validation set alone.
     """
 
     # A new setting is one line. Its default must do what runs did without it, and never change:
@@ -73,11 +76,12 @@ class Settings:
     task_args: Mapping[str, Any] = field(default_factory=dict)
     record_every: int = field(default=1, metadata={"least": 1})
     profile: str = "custom"
-    method: str = field(default="unrolled", metadata={"ud_only": True})
+    method: str = field(default="unrolled", metadata={"of": ["ud"]})
     method_steps: int = 0
-    warm_start: bool = field(default=False, metadata={"ud_only": True})
-    held_out: float = field(default=0.0, metadata={"ud_only": True, "images_only": True})
-    resplit: bool = field(default=False, metadata={"ud_only": True, "images_only": True})
+    warm_start: bool = field(default=False, metadata={"of": ["ud"]})
+    held_out: float = field(default=0.0, metadata={"of": ["ud", "sgd"], "images_only": True})
+    resplit: bool = field(default=False, metadata={"of": ["ud"], "images_only": True})
+    val_only: bool = field(default=False, metadata={"of": ["sgd"]})
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -132,10 +136,19 @@ def _check_combination(settings: Settings) -> None:
     for setting in fields(settings):
         if getattr(settings, setting.name) == setting.default:
             continue
-        if setting.metadata.get("ud_only") and settings.algorithm != "ud":
-            raise ValueError(f"{setting.name} belongs to UD, not to CV")
+        owners = setting.metadata.get("of", [settings.algorithm])
+        if settings.algorithm not in owners:
+            names = " and ".join(owner.upper() for owner in owners)
+            raise ValueError(
+                f"{setting.name} belongs to {names}, not to {settings.algorithm.upper()}"
+            )
         if setting.metadata.get("images_only") and not on_images:
             raise ValueError(f"{setting.name} belongs to the image tasks, fl and dr")
+    has_two_levels = settings.K != (1,) or settings.outer_lr or settings.outer_decay
+    if settings.algorithm == "sgd" and (has_two_levels or not on_images):
+        raise ValueError(
+            "sgd trains an image task on one level: give K=1, outer_lr=0, no outer_decay"
+        )
     if settings.resplit and settings.task == "dr":
         raise ValueError("resplit does not apply to dr, whose λ belongs to the training images")
     method_for(settings)  # which checks method_steps

@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from .._basics import SPLITS, TASK, generator, new_records
-from .._engine import Diverged, History, Leaves, Setup, State, candidates_of, in_double, prepare
+from .._engine import Diverged, History, Leaves, Setup, candidates_of, flatten, in_double, prepare
 from ..algorithms import Tuner, method_of, record, trained_to_each, ud_states
 from ..problem import SGD
 from ._networks import Batch
@@ -40,7 +40,7 @@ class Progress:
     """How far a run has come. Randomness depends on the step alone, so this is all it takes."""
 
     step: int = 0
-    arrays: Arrays = field(default_factory=list)  # UD: λ, and a warm θ_0. CV: the best scores.
+    arrays: Arrays = field(default_factory=list)  # λ and any θ that lives on; CV: the best scores
     rows: list[Row] = field(default_factory=list)
     cpu_seconds: float = 0.0
     versions: list[Versions] = field(default_factory=list)  # of all who worked on it, latest last
@@ -62,7 +62,7 @@ def advance(settings: Settings, progress: Progress, device: str, seconds: float)
     if not on_images:
         milestones = _toy_run
     else:
-        milestones = _ud if settings.algorithm == "ud" else _cv
+        milestones = {"ud": _ud, "cv": _cv, "sgd": _sgd}[settings.algorithm]
     with _ONE_AT_A_TIME, _same_arithmetic(device):
         deadline = time.monotonic() + seconds
         cpu_at_start = time.thread_time()
@@ -188,24 +188,58 @@ def _ud(settings: Settings, task: Task, so_far: Progress) -> Iterator[_Milestone
         if not already_recorded:
             rows = []
             if _is_recorded(settings, state.step):
-                rows.append(_ud_row(settings, state, scored_sets | {"val": state.val.tensors}))
+                sets = scored_sets | {"val": state.val.tensors}
+                model = _lane(state.lam, 0), _lane(state.theta, 0)
+                rows.append(_row(settings, state.step, *model, sets))
             arrays = [leaf.cpu().numpy() for leaf in _lane(state.lam + warm_theta, 0)]
             yield _Milestone(state.step, arrays, rows)
         if settings.warm_start:
             warm_theta = state.theta
 
 
-def _ud_row(settings: Settings, state: State, sets: dict[str, Batch]) -> Row:
+def _row(settings: Settings, step: int, lam: Leaves, theta: Leaves, sets: dict[str, Batch]) -> Row:
     """The mean loss and error of each set."""
     examples = _joined(*sets.values())
-    [scores] = _scores(settings, _lane(state.lam, 0), [_lane(state.theta, 0)], examples)
+    [scores] = _scores(settings, lam, [theta], examples)
     sizes = {name: len(labels) for name, (_, labels) in sets.items()}
     parts = scores.split_with_sizes(list(sizes.values()))
     means = {name: part.mean(0).tolist() for name, part in zip(sizes, parts, strict=True)}
-    row: Row = {"K": settings.K[0], "m": sizes["val"], "seed": settings.seed, "step": state.step}
+    row: Row = {"K": settings.K[0], "m": sizes["val"], "seed": settings.seed, "step": step}
     row |= {f"{name}_loss": mean[_LOSS] for name, mean in means.items()}
     row |= {f"{name}_error": mean[_ERROR] for name, mean in means.items()}
     return row
+
+
+# ---- No tuning, on an image task
+
+
+def _sgd(settings: Settings, task: Task, so_far: Progress) -> Iterator[_Milestone]:
+    """Plain training on the outer loss. A λ that this loss reads is one more layer."""
+    scored_sets = validation_parts(settings, task) | {"test": task.test}
+    images, labels = scored_sets["val"]
+    if not settings.val_only:
+        images, labels = _joined(task.train[:2], scored_sets["val"])
+
+    lam0 = flatten(task.problem.lam0)
+    start = so_far.arrays or lam0 + flatten(task.problem.theta0)
+    leaves = [torch.as_tensor(x, device=images.device).clone().requires_grad_() for x in start]
+    lam, theta = leaves[: len(lam0)], leaves[len(lam0) :]
+    optimiser = torch.optim.SGD(leaves, settings.inner_lr, weight_decay=settings.inner_decay)
+
+    for step in range(so_far.step + 1, settings.T + 1):
+        batch = generator(settings.seed, TASK, 3, step).permutation(len(labels))
+        batch = batch[: settings.batch_size]
+        optimiser.zero_grad()
+        loss = task.problem.outer_loss(lam, theta, (images[batch], labels[batch])).mean()
+        if not loss.isfinite():
+            raise Diverged(f"the training loss turned non-finite at step {step}: lower inner_lr")
+        torch.autograd.backward(loss)
+        optimiser.step()
+        rows = []
+        if _is_recorded(settings, step):
+            with torch.no_grad():
+                rows.append(_row(settings, step, lam, theta, scored_sets))
+        yield _Milestone(step, [leaf.detach().cpu().numpy() for leaf in leaves], rows)
 
 
 # ---- CV on an image task
