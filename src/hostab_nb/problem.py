@@ -46,9 +46,9 @@ class Problem:
             and CV samples it uniformly.
         theta_bounds: ``(low, high)``. Every inner step is projected onto this box.
         sample_lam: ``torch.Generator`` to λ: CV's candidates, if they are not uniform.
-        exact: A derivative that is not that of the loss is an error. If one is meant, as with a
-            stop-gradient or a straight-through estimator, ``False`` makes it a
-            :class:`DerivativeWarning`, and the run follows autograd.
+        exact: A derivative that is not that of the loss, or cannot be checked, is an error. If
+            that is meant, as with a stop-gradient or a straight-through estimator, ``False``
+            makes it a :class:`DerivativeWarning`, and the run follows autograd.
 
     Example:
         >>> ridge = Problem(
@@ -130,8 +130,9 @@ class Optimiser:
 class SGD(Optimiser):
     """Gradient descent on one level: ``x <- (1 - lr * weight_decay) * x - lr * gradient``.
 
-    The gradient is that of the batch's mean loss. With momentum, the step is that of
-    ``torch.optim.SGD``.
+    The gradient is that of the batch's mean loss. With momentum, the formula is that of
+    ``torch.optim.SGD``. But a part of λ that a step does not use has a gradient of zero, so decay
+    and momentum still move it, where ``torch.optim`` would skip it.
 
     Args:
         steps: K on the inner level, T on the outer. At most 10,000,000.
@@ -157,7 +158,10 @@ class SGD(Optimiser):
 
 @dataclass(frozen=True)
 class Adam(Optimiser):
-    """The step of ``torch.optim.Adam``, for the outer level.
+    """The formula of ``torch.optim.Adam``, for the outer level.
+
+    As in :class:`SGD`, a part of λ that a step does not use has a gradient of zero, and is not
+    skipped.
 
     Args:
         steps: T. At most 10,000,000.

@@ -1,7 +1,6 @@
 """A derivative that is not the loss's is refused, and a right one raises no alarm."""
 
 import re
-import sys
 import warnings
 from dataclasses import replace
 
@@ -19,7 +18,6 @@ import hostab_nb as hs
 from .by_hand import (
     INNER,
     OUTER,
-    assert_identical,
     points,
     pull,
     ridge,
@@ -152,12 +150,87 @@ def test_no_false_alarm_for_a_confident_classifier(margin):
     assert hs.hypergradient(problem, 0.0, data, data, inner=THREE).isfinite()
 
 
-def test_no_false_alarm_for_a_loss_with_a_generator_of_its_own():
+def in_float32_only(loss):
+    def strict(lam, theta, batch):
+        assert theta.dtype == torch.float32
+        return loss(lam, theta, batch)
+
+    return strict
+
+
+def with_own_generator(loss):
     rng = np.random.default_rng(0)
-    plain, train, val = pull()
-    noisy = replace(plain, inner_loss=lambda *args: plain.inner_loss(*args) * rng.uniform(1, 2))
-    for _ in range(100):
-        assert hs.hypergradient(noisy, 2.0, train, val, inner=hs.SGD(1, 0.1)).isfinite()
+    return lambda *args: loss(*args) * rng.uniform(1, 2)
+
+
+def nowhere_finite(loss):
+    return lambda lam, theta, batch: loss(lam, theta, batch) + (-(lam**2)).log().detach()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (in_float32_only, "Assertion"),
+        (with_own_generator, "two values"),
+        (nowhere_finite, "not finite"),
+    ],
+)
+def test_a_check_that_cannot_run_says_so(spoil, cause):
+    plain, *sets = pull(theta0=torch.tensor(0.0), lam0=torch.tensor(2.0))
+    problem = replace(plain, inner_loss=spoil(plain.inner_loss))
+    given = problem, 2.0, *([x.float() for x in each] for each in sets)
+    assert_refused_unless_meant(
+        f"cannot be checked.*{cause}", hs.hypergradient, *given, inner=THREE
+    )
+
+
+@pytest.mark.parametrize("scale", [1, 255, 1e4, 1e7])
+def test_a_sigmoid_of_large_inputs_is_checked_and_not_refused(scale):
+    rng = np.random.default_rng(0)
+    x = tensor(rng.normal(size=(80, 5)))
+    data = scale * x, (x[:, 0] + tensor(rng.normal(size=80)) > 0).double()
+    inner, lam = hs.SGD(5, lr=0.5 / scale**2), 2 * np.log(scale) - 2
+
+    def miss(lam, w, z):
+        return nn.functional.binary_cross_entropy((z[0] @ w).sigmoid(), z[1], reduction="none")
+
+    def with_penalty(weight):
+        return hs.Problem(lambda x, w, z: miss(x, w, z) + weight(x) * (w @ w), miss, 0 * x[0], lam)
+
+    def f(lam):
+        return miss(lam, hs.unroll(with_penalty(torch.exp), lam, data, inner=inner), data).mean()
+
+    found = hs.hypergradient(with_penalty(torch.exp), lam, data, data, inner=inner)
+    assert found.item() == pytest.approx((f(lam + 1e-5) - f(lam - 1e-5)).item() / 2e-5, rel=1e-5)
+    faulty = with_penalty(lambda x: (x.exp() + x.exp().detach()) / 2)
+    with pytest.raises(ValueError, match="second derivative wrong"):
+        hs.hypergradient(faulty, lam, data, data, inner=inner)
+
+
+def test_a_search_needs_no_lam0_in_the_domain_of_the_loss():
+    plain, train, val = pull(lam0=torch.zeros(9).double())
+    problem = replace(
+        plain, inner_loss=lambda lam, *rest: plain.inner_loss(lam.log().mean(), *rest)
+    )
+    run = hs.cv(problem, train, val, inner=THREE, candidates=[[1.0] * 9, [3.0] * 9])
+    assert run.theta.item() == pytest.approx(7 / 8 * np.log(3))
+
+
+def clip_by_assignment(w):
+    w.data = w.data.clamp(-9, 9)
+
+
+@pytest.mark.parametrize(
+    "clip",
+    [lambda w: w.data.clamp_(-9, 9), lambda w: w.detach().clamp_(-9, 9), clip_by_assignment],
+)
+def test_a_write_that_changes_nothing_at_the_start_is_refused(clip):
+    def inner(lam, theta, batch):
+        clip(theta)
+        return ridge_inner(lam, theta, batch)
+
+    with pytest.raises(ValueError, match="changes theta in place.*theta_bounds"):
+        hs.ud(*ridge(inner_loss=inner), inner=INNER, outer=OUTER)
 
 
 @pytest.mark.parametrize("kink", [torch.abs, torch.relu, lambda x: x.clamp(max=0)])
@@ -230,7 +303,7 @@ def test_unroll_differentiates_through_a_start_and_data_that_are_made_from_lam()
     given = problem, lam, train, val
     assert_refused_unless_meant("theta0 depends on lam", hs.hypergradient, *given, inner=THREE)
     given = pull(lam0=lam)[0], (lam[None],), val
-    assert_refused_unless_meant("train depends on lam0", hs.ud, *given, inner=THREE, outer=THREE)
+    assert_refused_unless_meant("train depends on lam", hs.ud, *given, inner=THREE, outer=THREE)
 
 
 @pytest.mark.parametrize("name", ["lam0", "theta0"])
@@ -272,13 +345,3 @@ def test_a_compiled_loss_has_its_second_derivative():
         compiled = torch.compile(problem.inner_loss, backend="aot_eager")
     slope = hs.hypergradient(replace(problem, inner_loss=compiled), 2.0, train, val, inner=THREE)
     assert slope.item() == pytest.approx(21 / 32)
-
-
-def test_the_check_changes_no_draw(monkeypatch):
-    given, before = regression(nn.Dropout, torch.float32), torch.get_rng_state()
-    options = {"inner": hs.SGD(2, 0.1, batch_size=5), "outer": hs.SGD(2, 0.1)}
-    checked = hs.ud(*given, **options)
-    assert torch.get_rng_state().equal(before)
-    module = sys.modules["hostab_nb._engine.probe"]
-    monkeypatch.setattr(module, "check_derivatives", lambda *args: None)
-    assert_identical(checked, hs.ud(*given, **options))

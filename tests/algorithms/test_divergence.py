@@ -36,17 +36,13 @@ def stiff(**changes):
 
 
 @replicated
-def test_the_inner_step_that_overflows_is_named(replicas):
-    k = first_overflow(0.0, lambda theta: theta - 1e7 * (theta - 2))
-    error = diverged(*pull(), inner=hs.SGD(60, 1e7), outer=HALF, replicas=replicas)
-    assert f"inner level diverged at inner step {k} of outer step 0" in str(error)
+@pytest.mark.parametrize(("K", "first"), [(60, "theta"), (30, "outer_loss")])
+def test_an_inner_rate_that_is_too_large(K, first, replicas):
+    # A step multiplies θ by 1e7, so its square overflows after 22 steps and θ itself after 44.
+    error = diverged(*pull(), inner=hs.SGD(K, 1e7), outer=HALF, replicas=replicas)
+    assert f"{first} is not finite at outer step 0" in str(error)
     assert "lower the inner lr" in str(error) and "lam_bounds" not in str(error)
     assert error.run.history.empty and error.run.diverged == (replicas or 1)
-
-
-def test_the_inner_level_is_blamed_when_theta_is_finite_but_vast():
-    error = diverged(*pull(), inner=hs.SGD(30, 1e7), outer=HALF)
-    assert "inner level diverged at inner step 30 of outer step 0" in str(error)
 
 
 @replicated
@@ -57,9 +53,8 @@ def test_a_lam_that_makes_training_unstable(replicas):
         outer_loss=lambda lam, w, b: 0 * w - lam * b[0],
         lam0=tensor(0.0),
     )
-    k = first_overflow(0.0, lambda theta: theta - 0.5 * (1e9 * (theta - 1)))
     error = diverged(*problem, inner=hs.SGD(40, 0.5), outer=hs.SGD(9, 1), replicas=replicas)
-    assert f"inner level diverged at inner step {k} of outer step 3" in str(error)
+    assert "theta is not finite at outer step 3" in str(error)
     assert "lam_bounds" in str(error) and (error.run.lam == 2).all()
 
 
@@ -69,7 +64,7 @@ def test_a_lam_that_makes_training_unstable(replicas):
     [pull()[0].inner_loss, lambda lam, theta, b: theta**2 / 2 - lam * theta + b[0]],
     ids=["large at theta0", "zero at theta0"],
 )
-def test_a_runaway_lam_is_blamed_on_the_outer_level(inner_loss, replicas):
+def test_a_runaway_lam_names_the_step_and_the_outer_rate(inner_loss, replicas):
     def error_of(lam):
         return 7 / 8 * lam - 1
 
@@ -78,27 +73,29 @@ def test_a_runaway_lam_is_blamed_on_the_outer_level(inner_loss, replicas):
     )
     options = {"inner": HALF, "replicas": replicas, "record_every": 5, "test": lambda lam, w: lam}
     error = diverged(*pull(inner_loss=inner_loss), outer=hs.SGD(99, 1e9), **options)
-    assert f"outer level diverged at outer step {t}" in str(error)
+    assert f"outer_loss is not finite at outer step {t}" in str(error)
     assert "lower the outer lr" in str(error)
     so_far = hs.ud(*pull(inner_loss=inner_loss), outer=hs.SGD(t - 1, 1e9), **options)
     assert_identical(error.run, so_far)
 
 
-def test_a_lam_that_leaves_the_losss_domain_is_blamed_on_the_outer_level():
+def test_a_lam_that_leaves_the_losss_domain_names_the_step_and_the_outer_rate():
     problem = pull(inner_loss=lambda lam, theta, b: (theta - lam.sqrt() + b[0]) ** 2 / 2)
     error = diverged(*problem, inner=HALF, outer=hs.SGD(5, 100))
-    assert "outer level diverged at outer step 1" in str(error) and error.run.lam == 2
+    assert "at outer step 1" in str(error) and "lower the outer lr" in str(error)
+    assert error.run.lam == 2
 
 
 def test_projection_does_not_hide_an_infinite_hypergradient():
     problem = pull(outer_loss=lambda lam, w, b: (lam - 2).sqrt() * b[0], lam_bounds=(2, 3))
-    assert "outer step 1" in str(diverged(*problem, inner=HALF, outer=hs.SGD(1, 0.1)))
+    error = diverged(*problem, inner=HALF, outer=hs.SGD(1, 0.1))
+    assert "hypergradient is not finite at outer step 0" in str(error)
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"inner_loss": lambda lam, w, b: lam * (w**2).sqrt() + b[0]}, "inner_loss.*at theta0"),
+        ({"inner_loss": lambda lam, w, b: lam * (w**2).sqrt() + b[0]}, "theta is.*inner_loss"),
         ({"outer_loss": lambda lam, w, b: (-w * b[0]).log()}, "outer_loss is not finite"),
         ({"outer_loss": lambda lam, w, b: ((lam - 2) ** 2).sqrt() * b[0]}, "hypergradient is not"),
     ],
@@ -113,9 +110,8 @@ def test_a_loss_that_is_at_fault_is_named(changes, cause):
 
 def test_unroll_and_hypergradient_raise_or_mark_the_lost_replicas():
     (problem, train, val), inner = stiff(), hs.SGD(40, 0.5)
-    k = first_overflow(0.0, lambda theta: theta - 0.5 * (1e9 * (theta - 2)))
     for function, data in [(hs.unroll, [train]), (hs.hypergradient, [train, val])]:
-        with pytest.raises(hs.Diverged, match=f"inner level diverged at inner step {k}:"):
+        with pytest.raises(hs.Diverged, match="theta is not finite: lower the inner lr"):
             function(problem, 1e9, *data, inner=inner)
         both = function(problem, hs.PerReplica(tensor([1e9, 0.1])), *data, inner=inner)
         assert both[0].isnan() and both[1] == function(problem, 0.1, *data, inner=inner)
@@ -166,7 +162,7 @@ def test_a_loss_that_raises_on_nan_has_only_diverged(strict):
     inner, outer = hs.SGD(8, 0.1), hs.SGD(2, 0.1)
     run = hs.cv(*problem(1.0), inner=inner, candidates=[1e100, 1.0])
     assert (run.lam, run.diverged) == (1, 1)
-    assert "inner level" in str(diverged(*problem(1e100), inner=inner, outer=outer))
+    assert "theta is not finite" in str(diverged(*problem(1e100), inner=inner, outer=outer))
     options = {"inner": inner, "outer": outer, "test": lambda lam, theta: int(theta)}
     both = hs.ud(*problem(hs.PerReplica(tensor([1e100, 1]))), **options)
     assert both.diverged == 1

@@ -189,8 +189,9 @@ def test_float64_is_made_on_the_cpu_only():
             return result
 
     problem = hs.Problem(ridge_inner, ridge_outer, torch.zeros(2), torch.zeros(2), (-1, 1))
+    problem = replace(problem, exact=False)  # the derivatives cannot be checked there
     train, val = ([x.float() for x in points(n, n)] for n in (7, 6))
-    with Device():
+    with Device(), pytest.warns(hs.DerivativeWarning, match="cannot be checked"):
         for options in ({"outer": OUTER}, {"candidates": 3}):
             tune = hs.ud if "outer" in options else hs.cv
             run = tune(problem, train, val, inner=INNER, test=val, **options)

@@ -1,5 +1,7 @@
 """Momentum and Adam, against torch.optim and finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -57,6 +59,28 @@ def test_the_outer_step_is_torchs(ours, theirs, options):
 
     wanted = descend(theirs([lam], **options), outer, lam, gradient_at, problem.lam_bounds)
     assert_close(hs.ud(problem, train, val, inner=inner, outer=outer).lam, wanted)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [(hs.SGD, torch.optim.SGD, {"momentum": 0.9}), (hs.Adam, torch.optim.Adam, {})],
+)
+def test_an_unused_part_of_lam_moves_as_in_torch_with_a_zero_gradient(ours, theirs, options):
+    def outer_loss(lam, theta, batch):  # each validation point has a part of λ of its own
+        return torch.stack([(lam[i] - 1) ** 2 for i in batch[0].tolist()])
+
+    problem, train, _ = pull(lam0=[tensor(0.0), tensor(0.0)], outer_loss=outer_loss)
+    problem = replace(problem, inner_loss=lambda lam, theta, batch: (theta - batch[0]) ** 2)
+    outer = ours(6, 0.1, batch_size=1, **options)
+    lam = [x.clone().requires_grad_() for x in problem.lam0]
+    peer = theirs(lam, lr=0.1, **options)
+    for rows in by_hand.batches(outer, 2, 0, 1):
+        for x in lam:
+            x.grad = torch.zeros_like(x)
+        outer_loss(lam, None, (torch.tensor(rows),)).mean().backward()
+        peer.step()
+    run = hs.ud(problem, train, (torch.arange(2),), inner=hs.SGD(1, 0.1), outer=outer)
+    assert_close(run.lam, [x.detach() for x in lam])
 
 
 def test_the_hypergradient_through_momentum():

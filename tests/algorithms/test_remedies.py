@@ -69,6 +69,17 @@ def test_a_fresh_split_is_refused_where_lam_belongs_to_examples():
         hs.ud(*given, **options | {"inner": GD})
 
 
+def test_a_fresh_split_allows_as_many_penalties_as_examples():
+    x = torch.randn(16, 10, generator=torch.Generator().manual_seed(0)).double()
+
+    def inner(lam, w, batch):
+        return by_hand.squared_error(lam, w, batch) + lam.exp() @ w**2
+
+    problem = hs.Problem(inner, by_hand.squared_error, 0 * x[0], 0 * x[0])
+    sets = (x[:10], x[:10, 0]), (x[10:], x[10:, 0])
+    assert hs.ud(problem, *sets, inner=hs.SGD(3, 0.02), outer=GD, resplit=True).lam.all()
+
+
 def test_the_path_has_the_lam_of_each_row_and_cv_chooses_among_them():
     problem, train, val = ridge()
     outer, fresh = hs.SGD(7, 3.0), points(6, 5)

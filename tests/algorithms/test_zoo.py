@@ -148,6 +148,17 @@ def test_training_and_hypergradients_and_the_model_afterwards(layer):
     assert all(x.grad is None for x in own)
 
 
+def test_the_private_slots_by_which_a_shared_layer_is_restored():
+    """If torch renames them, or stops leaving θ in such a layer, `SharedLayer` must follow."""
+    model = build("one layer twice")
+    linear, norm = model[1][0]
+    assert linear._parameters["weight"] is linear.weight
+    assert norm._buffers["running_mean"] is norm.running_mean
+    theta = {name: x.detach().clone() for name, x in model.named_parameters()}
+    functional_call(model, theta, X)
+    assert linear.weight is theta["1.0.0.weight"]
+
+
 @pytest.mark.parametrize("layer", BENT)
 def test_vmap_does_not_change_a_layer(layer):
     model = build(layer)

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -105,3 +106,30 @@ def test_bad_arguments(change, message):
     good = dict(val=data(1, 2, 3), neighbour=data(0, 2, 3), probes=data(1), outer=hs.SGD(1, 0.1))
     with pytest.raises(ValueError, match=message):
         hs.stability(LINEAR, data(0), inner=STILL, **good | change)
+
+
+@pytest.mark.parametrize("tuner", [{"outer": hs.SGD(3, 0.1, batch_size=2)}, {"candidates": [1.0]}])
+def test_no_tensor_or_array_has_an_entry_for_each_point_of_each_replica(tuner):
+    m, replicas = 10_000, 1000
+    sizes = []
+
+    class Sizes(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is torch.Tensor.mean:  # of the losses, which is outside vmap
+                sizes.append(args[0].numel())
+            return func(*args, **(kwargs or {}))
+
+    def outer_loss(lam, theta, batch):
+        scored.append(len(batch[0]))
+        return (theta - batch[0]) ** 2
+
+    scored, zero = [], torch.tensor(0.0)
+    problem = hs.Problem(lambda lam, w, z: (w - lam + z[0]) ** 2, outer_loss, zero, zero)
+    val, few = (torch.linspace(0, 1, m),), (torch.zeros(2),)
+    tracemalloc.start()  # it sees NumPy's arrays
+    with Sizes():
+        hs.stability(problem, few, val, val, few, inner=hs.SGD(1, 0.1), replicas=replicas, **tuner)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8 * m * replicas / 2 and max(sizes) < m * replicas / 5
+    assert "candidates" in tuner or scored[-1] == scored[-3] == 2

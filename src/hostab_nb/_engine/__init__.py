@@ -1,7 +1,7 @@
-"""What makes the algorithms safe and fast. Other folders use only the names below.
+"""The plumbing of the algorithms. Other folders use only the names below.
 
-Before a run, `prepare` turns the arguments into a `Setup`, by way of `data`, `space`, `probe` and
-`derivatives`. A reader of the algorithms can take that on trust. During a run they use:
+Before a run, `prepare` reads the arguments into a `Setup`, by way of `data`, `space` and `survey`.
+It refuses only what it cannot read: a wrong problem is for `_checks`. During a run they use:
 
     tree        λ and θ as lists of tensors, with one lane for each replica or candidate
     setup       the minibatches and the losses; `lanes` and `sandbox` call the user's functions
@@ -13,12 +13,15 @@ Before a run, `prepare` turns the arguments into a `Setup`, by way of `data`, `s
 from .candidates import Candidates, candidates_of
 from .data import Data, Rows, dataset, draws_minibatches, members, unwrap
 from .descent import Descent
-from .divergence import Diverged, InnerStep, Survivors, finite_or_nan, no_candidate
+from .divergence import Diverged, Survivors, no_candidate
 from .history import History, State
+from .modules import plain_buffers
 from .prepare import prepare
 from .resplit import pooled, split_afresh, trained_on_both
 from .sandbox import torch_seed
 from .setup import Batches, FastUnroll, Setup
+from .space import Space
+from .survey import Trial, trials
 from .tree import (
     Leaves,
     as_floats,
@@ -27,10 +30,13 @@ from .tree import (
     flatten,
     from_rows,
     gradient,
+    gradient_reaches,
     in_double,
     norms,
+    or_nan,
     products,
     repeated,
+    same_values,
     scaled,
     select,
     squeezed,
@@ -39,10 +45,10 @@ from .tree import (
 )
 
 __all__ = [
-    "Batches", "Candidates", "Data", "Descent", "Diverged", "FastUnroll", "History", "InnerStep",
-    "Leaves", "Rows", "Setup", "State", "Survivors", "as_rows", "candidates_of", "dataset",
-    "detach", "draws_minibatches", "finite_or_nan", "flatten", "from_rows", "gradient",
-    "in_double", "members", "no_candidate", "norms", "pooled", "prepare", "products", "repeated",
-    "scaled", "select", "split_afresh", "squeezed", "torch_seed", "tracked", "unflatten", "unwrap",
-    "as_floats", "trained_on_both",
+    "Batches", "Candidates", "Data", "Descent", "Diverged", "FastUnroll", "History", "Leaves",
+    "Rows", "Setup", "Space", "State", "Survivors", "Trial", "as_floats", "as_rows",
+    "candidates_of", "dataset", "detach", "draws_minibatches", "flatten", "from_rows", "gradient",
+    "gradient_reaches", "in_double", "members", "no_candidate", "norms", "or_nan", "plain_buffers",
+    "pooled", "prepare", "products", "repeated", "same_values", "scaled", "select", "split_afresh",
+    "squeezed", "torch_seed", "tracked", "trained_on_both", "trials", "unflatten", "unwrap",
 ]  # fmt: skip

@@ -19,6 +19,7 @@ from .tree import Leaves, repeated
 Rows: TypeAlias = Indices | None  # a batch, of shape (lanes, B); None is the whole set
 
 _IID_BLOCK = 64  # independent draws share one generator for this many steps
+_SHUFFLED_AT_ONCE = 2**20  # replicas times examples
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ class Data:
         """Each replica's own set, on the CPU."""
         tensors = [x.cpu() if self.per_lane else x.cpu()[None] for x in self.tensors]
         return list(zip(*tensors, strict=True))
+
+    def of_lanes(self, lanes: slice) -> "Data":
+        return Data(tuple(x[lanes] for x in self.tensors), True) if self.per_lane else self
 
     def example(self) -> Leaves:
         """The first example, for its shapes."""
@@ -144,12 +148,17 @@ def minibatches(
             if independent:
                 yield from (rng.integers(n, size=(replicas, size)) for _ in range(period))
             else:
-                order = shuffled_rows(rng, n, replicas)
+                order = shuffled_rows(rng, n, replicas, first=(optimiser.steps + 1) * size)
                 yield from (order[:, start : start + size] for start in range(0, n, size))
 
     return islice(batches(), done % period, None)
 
 
-def shuffled_rows(rng: np.random.Generator, n: int, replicas: int) -> Indices:
-    """For each replica, 0 to n - 1 in an order of its own."""
-    return rng.permuted(np.tile(np.arange(n), (replicas, 1)), axis=1)
+def shuffled_rows(rng: np.random.Generator, n: int, replicas: int, first: int) -> Indices:
+    """For each replica, 0 to n - 1 in an order of its own, of which the ``first`` are kept."""
+    at_once = max(1, _SHUFFLED_AT_ONCE // n)
+    parts = []
+    for done in range(0, replicas, at_once):
+        in_order = np.tile(np.arange(n), (min(at_once, replicas - done), 1))
+        parts.append(rng.permuted(in_order, axis=1)[:, :first].copy())
+    return np.concatenate(parts)

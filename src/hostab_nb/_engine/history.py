@@ -82,7 +82,7 @@ class History:
     def _val_loss(self, state: State) -> Floats:
         if state.val_loss is not None:
             return state.val_loss
-        return as_floats(self.setup.losses(state.lam, state.theta, state.val, state.step).mean(1))
+        return self.setup.mean_losses(state.lam, state.theta, state.val, state.step)
 
     def _test_loss(self, state: State) -> Floats:
         """With the noise of step 0, so that CV's winner scores the same in every row."""
@@ -92,7 +92,7 @@ class History:
             with torch.no_grad(), self.setup.sandbox.at(SCORE_NOISE, 0):
                 return as_floats(test(state.lam, state.theta, one_example)[:, 0])
         assert test is not None
-        return as_floats(self.setup.losses(state.lam, state.theta, test, 0).mean(1))
+        return self.setup.mean_losses(state.lam, state.theta, test, 0)
 
     def _exported(self, space: Space, leaves: Leaves, alive: Mask) -> Tree:
         return self.setup.export(space, or_nan(alive, detach(leaves)))

@@ -39,7 +39,7 @@ class OverLanes:
         self._function = function
         self._vmap_works = True
         self._order_checked = -1  # the highest derivative in which vmap was compared with the loop
-        # The probe sets these two.
+        # The survey sets these two.
         self.is_random = False
         self.draws_outside_torch = False  # from NumPy's or Python's global generator
         # In a search, a numerical failure costs one candidate and not the run.

@@ -9,44 +9,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from .tree import same_values
+
 Slots: TypeAlias = dict[str, Any]  # a module's parameters, or its buffers, by name
 
 
-@dataclass(frozen=True)
-class SavedBuffer:
-    """A module's buffer, as it was before a loss was called."""
-
-    module_name: str
-    buffer: Tensor  # holding it keeps its memory address from being reused
-    values: Tensor
-    version: int
-
-    def has_changed(self) -> bool:
-        # Not every write bumps the version, and one may happen to store the same values.
-        is_same = self.buffer.allclose(self.values, rtol=0, atol=0, equal_nan=True)
-        return self.buffer._version != self.version or not is_same
+def plain_buffers(module: nn.Module) -> list[Tensor]:
+    """The module's own buffers that a loss could write to."""
+    own = module.buffers(recurse=False)
+    return [x for x in own if x.layout == torch.strided and not x.is_inference()]
 
 
 @contextmanager
-def buffers_restored() -> Iterator[dict[int, SavedBuffer]]:
-    """Undo every update of a module's buffer. The dict then lists them, by memory address."""
-    saved: dict[int, SavedBuffer] = {}
-    changed: dict[int, SavedBuffer] = {}
+def buffers_restored() -> Iterator[None]:
+    """Undo every update of a module's buffer."""
+    saved: dict[int, tuple[Tensor, Tensor]] = {}  # by memory address: the buffer, and its values
 
     def save(module: nn.Module, args: Any) -> None:
-        for x in module.buffers(recurse=False):
-            if x.layout == torch.strided and not x.is_inference():
-                entry = SavedBuffer(type(module).__name__, x, x.detach().clone(), x._version)
-                saved.setdefault(x.data_ptr(), entry)
+        for x in plain_buffers(module):
+            saved.setdefault(x.data_ptr(), (x, x.detach().clone()))
 
     try:
         with register_module_forward_pre_hook(save):
-            yield changed
+            yield
     finally:
-        for address, entry in saved.items():
-            if entry.has_changed():
-                entry.buffer.data.copy_(entry.values)
-                changed[address] = entry
+        for buffer, values in saved.values():
+            if not same_values(buffer, values):
+                buffer.data.copy_(values)
 
 
 @contextmanager
@@ -56,9 +45,9 @@ def buffers_frozen(leaf_numbers: dict[int, int], frozen: set[int]) -> Iterator[N
     def freeze(module: nn.Module, args: Any) -> None:
         for layer in module.modules():
             for name, x in list(layer.named_buffers(recurse=False)):
-                if id(x._base) in leaf_numbers:
-                    frozen.add(leaf_numbers[id(x._base)])
-                    dict.__setitem__(layer._buffers, name, x.detach())  # past any `_Recording`
+                if id(x) in leaf_numbers:
+                    frozen.add(leaf_numbers[id(x)])
+                    setattr(layer, name, x.detach())
 
     with register_module_forward_pre_hook(freeze):
         yield
@@ -69,7 +58,8 @@ class SharedLayer:
     """The parameters or the buffers of a layer that occurs twice in its model.
 
     When functional_call returns, it puts such a layer's own tensors back, and then overwrites them
-    with θ. That would leave the user's model changed.
+    with θ. That would leave the user's model changed. No public name of torch reaches the
+    originals in time, so this uses two private ones, and a test pins their behaviour.
     """
 
     slots: Slots

@@ -1,19 +1,19 @@
-"""The one door into a run: every argument is checked here, before any work."""
+"""The one door into a run: the caller's arguments are read into a `Setup`."""
 
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch.autograd import forward_ad
 
 from .._basics import MOST_LISTED, whole_number
 from ..problem import SGD, PerReplica, Problem, Tree, require_inner
 from .data import Data, dataset, unwrap
-from .derivatives import wrong_derivative
 from .lanes import lane_loss, lane_risk
-from .probe import try_losses
 from .sandbox import Sandbox
 from .setup import Setup, fast_unroll_for
 from .space import other_lam, parameters, space_of, working_type
+from .survey import survey
 from .tree import Leaves, detach, flatten, gradient_reaches
 
 
@@ -28,7 +28,7 @@ def prepare(
     lam: Tree = None,
     order: int = 0,
 ) -> Setup:
-    """Check the arguments, copy them into lanes, and try the losses out.
+    """Copy the arguments into lanes, and learn how the losses must be called.
 
     Args:
         sets: The training set, then any validation set and any ``test``, by their names.
@@ -43,8 +43,6 @@ def prepare(
     lam0 = detach(parameters("lam0", problem.lam0, like))
     Lam = space_of("lam_bounds", problem.lam_bounds, problem.lam0, lam0)
     Theta = space_of("theta_bounds", problem.theta_bounds, problem.theta0, theta0)
-    if Theta.excludes(theta0):
-        raise ValueError("theta0 lies outside theta_bounds: start inside them, or widen them")
     lam_name, given_lam = "lam0", problem.lam0
     if lam is not None:
         lam_name, given_lam = "lam", lam
@@ -61,12 +59,6 @@ def prepare(
         order = 2
     made_from_lam = _made_from(given_lam, problem, theta0, data) if order else set()
     keeps_graph = made_from_lam & {"train", "theta0"} if returns_graph else set()
-    for name in sorted(made_from_lam - keeps_graph):
-        wrong_derivative(
-            problem,
-            f"{name} depends on {lam_name}, but gets no derivative: compute it from lam inside "
-            "the losses, or detach it",
-        )
     if "theta0" not in keeps_graph:
         theta0 = detach(theta0)
     data = {name: each if name in keeps_graph else each.detached() for name, each in data.items()}
@@ -94,9 +86,11 @@ def prepare(
         sandbox=Sandbox(like.device, whole_number("seed", seed, 0), differentiate=order > 0),
         replicated=bool(counts) or replicas is not None,
         fixed_draw=inner_seed == "fixed",
+        order=order,
+        cut_off_from_lam=sorted(made_from_lam - keeps_graph),
         fast_unroll=None,
     )
-    try_losses(setup, data, order)
+    survey(setup)
     is_search = bool(held_out) and order == 0
     setup.inner_loss.skips_failures = is_search
     setup.outer_loss.skips_failures = is_search
@@ -109,7 +103,10 @@ def _require_supported(problem: Problem, inner: SGD, inner_seed: str) -> None:
     require_inner(inner)
     if inner_seed not in ("fresh", "fixed"):
         raise ValueError(f"inner_seed must be 'fresh' or 'fixed', not {inner_seed!r}")
-    if forward_ad._current_level >= 0:  # a run would drop the tangents, and so give zero
+    anything = torch.empty(0)
+    primal, _ = forward_ad.unpack_dual(anything)  # type: ignore[no-untyped-call]
+    in_forward_mode = primal is not anything  # but a view of it
+    if in_forward_mode:  # the copies would drop the tangents, and so give zero
         raise ValueError(
             "forward-mode differentiation (jvp, jacfwd, dual tensors) cannot pass through a run: "
             "use reverse mode, as in torch.autograd.grad or torch.autograd.functional.jvp"

@@ -35,7 +35,8 @@ def _per_lane(data: Data, lanes: int) -> Data:
 def split_afresh(setup: Setup, pool: Data, t: int) -> Setup:
     """``setup`` with the split of outer step ``t``. The two sets keep their sizes."""
     n = len(setup.train)
-    order = shuffled_rows(generator(setup.seed, FRESH_SPLITS, t), len(pool), setup.replicas)
+    rng = generator(setup.seed, FRESH_SPLITS, t)
+    order = shuffled_rows(rng, len(pool), setup.replicas, first=len(pool))
     train = pool.take(order[:, :n], setup.replicas)
     val = pool.take(order[:, n:], setup.replicas)
     setup = replace(setup, train=train, val=val)

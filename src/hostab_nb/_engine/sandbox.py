@@ -24,7 +24,7 @@ class Sandbox:
     device: torch.device
     seed: int
     differentiate: bool  # whether anything is differentiated in λ
-    shared_layers: list[SharedLayer] = field(default_factory=list)  # the probe finds them
+    shared_layers: list[SharedLayer] = field(default_factory=list)  # the survey finds them
 
     @contextmanager
     def at(self, stream: int, t: int) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
@@ -21,10 +21,12 @@ Batches: TypeAlias = Iterable[tuple[int, Rows]]  # each step's number k, and its
 # (λ, θ, the steps to take, the steps wanted) -> θ after each of those
 FastUnroll: TypeAlias = Callable[[Leaves, Leaves, Batches, Sequence[int]], list[Leaves]]
 
+_SCORED_AT_ONCE = 2**20  # lanes times examples
+
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """A problem with its data, as `prepare` has checked it. The starts have one lane a replica."""
+    """A problem with its data, as `prepare` has read it. The starts have one lane a replica."""
 
     problem: Problem
 
@@ -45,6 +47,8 @@ class Setup:
     sandbox: Sandbox
     replicated: bool  # whether results keep their lane axis
     fixed_draw: bool  # whether every inner run gets the same minibatches and dropout
+    order: int  # of the derivatives in λ, as in `prepare`
+    cut_off_from_lam: list[str]  # arguments that were computed from λ, and are now constants
     fast_unroll: FastUnroll | None  # an image task's own form of the inner loop
 
     @property
@@ -85,9 +89,9 @@ class Setup:
             yield k, np.concatenate(drawn) if len(drawn) > 1 else by_run[0]
 
     def outer_batches(self, outer: Optimiser, done: int) -> Iterator[Rows]:
-        """The outer steps after ``done``, and then the whole set, for scoring the last λ."""
+        """The batch of each λ from number ``done`` on. The last λ is scored on its batch too."""
         stream = minibatches(outer, len(self.val), self.replicas, self.seed, (OUTER_BATCHES,), done)
-        return chain(islice(stream, outer.steps - done), [None])
+        return islice(stream, outer.steps + 1 - done)
 
     def in_lanes(self, theta: Leaves, lanes: int) -> Leaves:
         """θ with its lane axis, which the inner loop drops if there is one lane."""
@@ -104,13 +108,28 @@ class Setup:
         with torch.no_grad(), self.sandbox.at(SCORE_NOISE, t):
             return self.outer_loss(lam, theta, data.take(None, len(lam[0])))
 
+    def mean_losses(self, lam: Leaves, theta: Leaves, data: Data, t: int) -> Floats:
+        """The mean of those in each lane. Few lanes are scored at a time, to bound the memory."""
+        lanes = len(lam[0])
+        data = data.take(None, lanes)
+        at_once = max(1, _SCORED_AT_ONCE // len(data))
+        means = []
+        with torch.no_grad(), self.sandbox.at(SCORE_NOISE, t):
+            for first in range(0, lanes, at_once):
+                some = slice(first, first + at_once)
+                point = [x[some] for x in lam], [x[some] for x in theta]
+                means.append(self.outer_loss(*point, data.of_lanes(some)).mean(1))
+        return as_floats(torch.cat(means))
+
     def val_losses(self, lam: Leaves, theta: Leaves, t: int, mean: bool = False) -> Floats:
-        """The same on the validation set, by candidate, replica and example; NaN in a lost lane.
+        """The losses on the validation set, by candidate, replica and example; NaN in a lost lane.
 
         With ``mean``, the axis of examples is averaged away.
         """
-        losses = self.losses(lam, theta, self.val, t)
-        values = as_floats(losses.mean(1) if mean else losses).copy()
+        if mean:
+            values = self.mean_losses(lam, theta, self.val, t)
+        else:
+            values = as_floats(self.losses(lam, theta, self.val, t)).copy()
         values[~finite(lam + theta)] = np.nan
         return values.reshape(-1, self.replicas, *values.shape[1:])
 

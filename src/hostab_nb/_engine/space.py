@@ -27,7 +27,7 @@ class Space:
     template: Tree
     box: list[Ends] | None
     is_parameter: list[bool]  # for each leaf, whether it is an nn.Parameter
-    frozen: set[int]  # leaves that are constants. The probe adds any buffers.
+    frozen: set[int]  # leaves that are constants. The survey adds any buffers.
 
     def tree(self, leaves: Leaves) -> Tree:
         """``leaves`` as a loss is given them."""

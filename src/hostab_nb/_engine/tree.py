@@ -144,6 +144,11 @@ def finite(leaves: Leaves) -> Mask:
     return (zeros.sum(1) == 0).cpu().numpy()
 
 
+def same_values(a: Tensor, b: Tensor) -> bool:
+    """Whether every entry is equal, or NaN in both."""
+    return a.equal(b) or a.allclose(b, rtol=0, atol=0, equal_nan=True)
+
+
 def select(lanes: Mask, chosen: Leaves, others: Leaves) -> Leaves:
     """``chosen`` in the lanes that are marked, ``others`` in the rest."""
     marked = torch.as_tensor(lanes, device=chosen[0].device)

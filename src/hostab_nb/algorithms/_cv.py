@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from .. import _checks as checks
 from .. import _engine as engine
 from .._basics import new_records
 from .._engine import Candidates, History, Setup, State, select
@@ -95,4 +96,5 @@ def cv(
     setup = engine.prepare(problem, sets, inner, seed, replicas, inner_seed)
     source = engine.candidates_of(setup, candidates)
     history = History(setup, source.count, record_every)
+    checks.check_problem(setup)
     return record(cv_states(setup, source), history, count=source.count, label="CV")

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from .. import _checks as checks
 from .. import _engine as engine
 from ..problem import SGD, Problem, Tree
-from ._inner import inner_loop
 from ._methods import Method, Trained, method_of, order_of
 
 
@@ -52,9 +52,11 @@ def hypergradient(
     method = method_of(method)
     sets = {"train": train, "val": val}
     setup = engine.prepare(problem, sets, inner, seed, lam=lam, order=order_of(method))
+    checks.check_problem(setup)
     point = engine.tracked(setup.lam0)
     theta = method._train(setup, point, t=0)
     losses = setup.ell(point, theta, rows=None, t=0)
     grad = method._differentiate(Trained(setup, 0, point, theta, rows=None, losses=losses))
-    grad = engine.finite_or_nan(setup, inner_loop, grad, before=[*theta, losses])
-    return setup.export(setup.Lam, grad)
+    survivors = engine.Survivors(setup)
+    survivors.keep_finite({"theta": theta, "outer_loss": [losses], "the hypergradient": grad})
+    return setup.export(setup.Lam, engine.or_nan(survivors.alive, grad))

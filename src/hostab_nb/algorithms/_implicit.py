@@ -14,6 +14,7 @@ from ._solve import Solution, conjugate_gradients
 _TOLERANCE = 0.01  # for the error of v, and for the distance from θ to the minimum
 _NOISE_MARGIN = 50  # times the mean excess loss of SGD: seven standard deviations in one dimension
 _SIGN_DRAWS = 16
+_NEWTON_STEPS = 4  # near a smooth minimum, the first usually suffices
 
 
 @final
@@ -28,8 +29,9 @@ class Implicit(Method):
     ``ValueError`` if one of these fails:
 
     - v is solved to within about 1%, and the curvature on the way is positive;
-    - θ is within 1% of a minimum, or as near as the noise of its minibatches allows;
-    - no bound, and no kink such as a lasso's, holds θ there.
+    - Newton's method from θ finds a zero of the gradient inside any bounds, which it cannot where
+      a kink such as a lasso's holds θ;
+    - θ is within 1% of that minimum, or as near as the noise of its minibatches allows.
 
     Args:
         steps: The most conjugate-gradient steps to spend on v. It stops early once v is solved,
@@ -124,39 +126,42 @@ def _require_solved(here: _Expansion, target: Tensor, solution: Solution, steps:
 
 
 def _require_minimum(here: _Expansion, solution: Solution, steps: int) -> None:
-    """Take a Newton step to where the minimum seems to be, and look at the gradient there."""
-    setup = here.step.setup
+    """Find the minimum by Newton's method, and require that θ is near it."""
     theta, slope = here.theta.detach(), here.slope.detach()
-    allowed = _TOLERANCE * _size(theta, as_rows(setup.theta0))
-    # A smaller residual could not move the step by more than a tenth of what is allowed.
+    allowed = _TOLERANCE * _size(theta, as_rows(here.step.setup.theta0))
+    rounding = 100 * torch.finfo(theta.dtype).eps
+    negligible = torch.maximum(
+        _TOLERANCE * slope.norm(dim=1), rounding * solution.greatest_curvature * theta.norm(dim=1)
+    )
+    # A smaller residual could not move the minimum by more than a tenth of what is allowed.
     enough = allowed / 10 * solution.least_curvature.nan_to_num(posinf=0)
-    newton = conjugate_gradients(here.hessian_times, slope, steps, enough)
-    _require_curved(newton)
-    _require_inside(here.step, theta - newton.v)
-    there = _Expansion(here.step, here.lam, theta - newton.v)
-    is_far = newton.v.norm(dim=1) > allowed
 
-    # Along a smooth loss, the change of the gradient is the integral of the Hessian. A kink adds a
-    # jump that no Hessian shows.
-    change = slope - there.slope.detach()
-    by_here, by_there = here.hessian_times(newton.v), there.hessian_times(newton.v)
-    jump = (change - (by_here + by_there) / 2).norm(dim=1)
-    eps = torch.finfo(theta.dtype).eps
-    curvature = solution.greatest_curvature.maximum(newton.greatest_curvature)
-    rounding = 100 * eps * curvature * theta.norm(dim=1)
-    has_kink = jump > (by_here - by_there).norm(dim=1) + 0.05 * slope.norm(dim=1) + rounding
-    if not (is_far | has_kink).any():
+    minimum = here
+    for _ in range(_NEWTON_STEPS):
+        newton = conjugate_gradients(
+            minimum.hessian_times, minimum.slope.detach(), steps, enough.minimum(negligible / 2)
+        )
+        _require_curved(newton)
+        point = minimum.theta.detach() - newton.v
+        _require_inside(here.step, point)
+        minimum = _Expansion(here.step, here.lam, point)
+        has_slope = minimum.slope.norm(dim=1) > negligible
+        if not has_slope.any():
+            break
+    offset = theta - point
+    is_far = offset.norm(dim=1) > allowed
+    if not (is_far | has_slope).any():
         return
 
     # The variance is that at the minimum. Far from it, it would be large enough to excuse anything.
-    variance = there.gradient_variance()
-    is_resolved = slope.norm(dim=1) > 100 * eps * variance.sqrt()  # or the slope is all rounding
-    excess_loss = (slope * newton.v).sum(1) / 2
+    variance = minimum.gradient_variance()
+    is_resolved = slope.norm(dim=1) > rounding * variance.sqrt()  # or the slope is all rounding
+    excess_loss = (slope * offset).sum(1) / 2
     is_noise = excess_loss <= _NOISE_MARGIN * _excess_per_variance(here.step) * variance
     _refuse_if(
-        has_kink & is_resolved,
-        "the inner loss is not smooth at its minimum: a kink, as of abs or relu, holds theta. "
-        "Smooth it",
+        has_slope & is_resolved,
+        "Newton's method finds no zero of the gradient near theta: a kink, as of abs or relu, "
+        "holds theta, or training has not converged to a minimum. Smooth the loss, or train longer",
     )
     _refuse_if(
         is_far & is_resolved & ~is_noise,

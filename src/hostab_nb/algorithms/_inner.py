@@ -6,15 +6,16 @@ from typing import Any
 
 import torch
 
+from .. import _checks as checks
 from .. import _engine as engine
 from .._basics import INNER_NOISE
-from .._engine import Batches, Descent, InnerStep, Leaves, Setup, detach, gradient, squeezed
+from .._engine import Batches, Descent, Leaves, Setup, detach, gradient, squeezed
 from ..problem import SGD, Problem, Tree
 
 
 def inner_loop(
     setup: Setup, descent: Descent, lam: Leaves, theta: Leaves, batches: Batches
-) -> Iterator[InnerStep]:
+) -> Iterator[tuple[int, Leaves]]:
     """θ_k = (1 - ην) θ_{k-1} - η ∇_θ φ(λ, θ_{k-1}), with a graph if λ has one."""
     keep_graph = any(x.requires_grad for x in lam)
     lanes = len(lam[0])
@@ -26,7 +27,7 @@ def inner_loop(
         losses = phi(lam, theta, setup.train.take(rows, lanes))
         grad = gradient(losses, theta, create_graph=keep_graph, fill=False)
         theta = descent.step(k, theta if keep_graph else detach(theta), grad)
-        yield InnerStep(k, theta, grad)
+        yield k, theta
 
 
 def trained(setup: Setup, lam: Leaves, runs: Sequence[int], through: int | None = None) -> Leaves:
@@ -66,7 +67,7 @@ def _train(
     if setup.fast_unroll:
         return setup.fast_unroll(lam, theta, batches, Ks)
     steps = inner_loop(setup, descent, lam, theta, batches)
-    return [setup.in_lanes(step.theta, len(lam[0])) for step in steps if step.k in Ks]
+    return [setup.in_lanes(theta_k, len(lam[0])) for k, theta_k in steps if k in Ks]
 
 
 def unroll(problem: Problem, lam: Tree, train: Any, *, inner: SGD, seed: int = 0) -> Tree:
@@ -96,6 +97,8 @@ def unroll(problem: Problem, lam: Tree, train: Any, *, inner: SGD, seed: int = 0
     keep_graph = torch.is_grad_enabled()  # leaving inference mode turns gradients on
     with torch.inference_mode(False), torch.set_grad_enabled(keep_graph):
         setup = engine.prepare(problem, {"train": train}, inner, seed, lam=lam)
+        checks.check_problem(setup)
         theta = trained(setup, setup.lam0, [0])
-        theta = engine.finite_or_nan(setup, inner_loop, theta, before=theta)
-        return setup.export(setup.Theta, theta)
+        survivors = engine.Survivors(setup)
+        survivors.keep_finite({"theta": theta})
+        return setup.export(setup.Theta, engine.or_nan(survivors.alive, theta))

@@ -10,7 +10,6 @@ from .. import _checks as checks
 from .. import _engine as engine
 from .._engine import Descent, History, Setup, State, Survivors, detach, tracked
 from ..problem import SGD, Adam, Problem, require_outer
-from ._inner import inner_loop
 from ._methods import Method, Trained, method_of, order_of
 from ._run import Run, record
 
@@ -32,7 +31,7 @@ def ud_states(
         raise ValueError("lam0 lies outside lam_bounds: start inside them, or widen them")
     pool = engine.pooled(setup) if resplit else None
     descent = Descent(outer, setup.Lam)
-    survivors = Survivors(setup, inner_loop)  # the replicas that have not diverged
+    survivors = Survivors(setup)  # the replicas that have not diverged
     lam, grad, T = setup.lam0, None, outer.steps
 
     for t, rows in enumerate(setup.outer_batches(outer, done), start=done):
@@ -42,7 +41,7 @@ def ud_states(
             lam = tracked(lam)
         theta = method._train(setup, lam, t)  # θ̂(λ): K inner steps from θ_0
         losses = setup.ell(lam, theta, rows, t)  # ℓ(λ, θ̂(λ), z) on a validation batch
-        survivors.check_training(setup, t, lam, theta, losses)
+        survivors.keep_finite({"theta": theta, "outer_loss": [losses]}, t)
         yield State(
             step=t,
             lam=detach(lam),
@@ -55,8 +54,9 @@ def ud_states(
         if t == T:
             return
         grad = method._differentiate(Trained(setup, t, lam, theta, rows, losses))
-        stepped = descent.step(t + 1, detach(lam), grad)  # (1 - αμ) λ - α grad
-        lam = survivors.next_lam(setup, t, lam, grad, stepped)
+        lam = descent.step(t + 1, detach(lam), grad)  # (1 - αμ) λ - α grad
+        survivors.keep_finite({"the hypergradient": grad, "lam": lam}, t)
+        lam = survivors.parked(lam)
         if warm_start:
             setup = replace(setup, theta0=detach(theta))
         del theta, losses  # or this step's graph would last through the next
@@ -130,7 +130,7 @@ def ud(
     method = method_of(method)
     sets = {"train": train, "val": val, "test": test}
     setup = engine.prepare(problem, sets, inner, seed, replicas, inner_seed, order=order_of(method))
-    checks.check_problem(setup, resplit=resplit)
     states = ud_states(setup, outer, method, warm_start=warm_start, resplit=resplit)
     history = History(setup, outer.steps, record_every, with_grad_norm=True, with_path=keep_path)
+    checks.check_problem(setup, resplit=resplit)
     return record(states, history, count=outer.steps + 1, label="UD")

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import _checks as checks
 from .. import _engine as engine
 from .._basics import OUTER_NOISE, Indices
 from .._engine import Diverged, Leaves, Setup, norms
@@ -72,6 +73,7 @@ def sampled_constants(
         raise ValueError("sampled_constants takes no PerReplica: call it once for each")
     setup = replace(setup, fast_unroll=None)  # it has first derivatives only
     source = engine.candidates_of(setup, candidates)
+    checks.check_problem(setup)
 
     # Each pair of a λ and a z is a lane.
     pairs = source.count * len(setup.val)

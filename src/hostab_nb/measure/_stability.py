@@ -8,6 +8,7 @@ from typing import Any, Literal
 import pandas as pd
 import torch
 
+from .. import _checks as checks
 from .._basics import progress, whole_number
 from .._engine import Data, Setup, State, dataset, in_double, norms, prepare
 from ..algorithms import Method, Tuner
@@ -85,6 +86,7 @@ def stability(
 
     states, steps = tuner.states(setup)
     twin_states, _ = tuner.states(twin)
+    checks.check_problem(setup)
     rows = []
     for state, twin_state in progress(zip(states, twin_states, strict=True), len(steps), "twins"):
         if state.step % every == 0 or state.step == steps[-1]:
