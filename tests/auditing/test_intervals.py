@@ -70,6 +70,21 @@ def test_the_guarantee_holds_for_unequal_groups_of_copies():
     assert 0 < fails <= 0.05
 
 
+def test_with_groups_the_guarantee_is_for_the_mean_over_groups():
+    # One group in a hundred has 100 wrong examples, and the others 2 right ones. A third of all
+    # examples are wrong, which a sample without a large group cannot show.
+    for large in (0, 2):
+        sizes = [100] * large + [2] * (100 - large)
+        groups = np.arange(100).repeat(sizes)
+        report = of_errors([groups < large], groups=groups, repeats=1)
+        mean, bound = large / 100, report.guarantee
+        assert np.exp(-100 * stats.entropy([mean, 1 - mean], [bound, 1 - bound])) == pytest.approx(
+            0.05
+        )
+        said = " ".join(repr(report).split())
+        assert "mean over groups" in said and "every value lies from 0 to 1" in said
+
+
 def test_there_is_no_guarantee_without_a_range_or_for_folds():
     losses = np.random.default_rng(0).random((4, 10))
     assert of_errors(losses).guarantee is None

@@ -101,22 +101,25 @@ def test_a_search_that_cannot_run_so_is_refused(search, options, cause):
 
 
 @pytest.mark.parametrize(
-    ("metric", "scoring", "predict", "sign"),
+    ("metric", "scoring", "method", "columns", "sign"),
     [
-        (metrics.roc_auc_score, "roc_auc", lambda model, X: model.predict_proba(X)[:, 1], 1),
-        (metrics.roc_auc_score, "roc_auc", lambda model, X: model.decision_function(X), 1),
-        (metrics.log_loss, "neg_log_loss", lambda model, X: model.predict_proba(X), -1),
-        (metrics.matthews_corrcoef, "matthews_corrcoef", lambda model, X: model.predict(X), 1),
+        (metrics.roc_auc_score, "roc_auc", "predict_proba", 1, 1),
+        (metrics.roc_auc_score, "roc_auc", "decision_function", ..., 1),
+        (metrics.log_loss, "neg_log_loss", "predict_proba", ..., -1),
+        (metrics.matthews_corrcoef, "matthews_corrcoef", "predict", ..., 1),
     ],
 )
-def test_a_metric_scores_each_fold_and_the_start_alike(metric, scoring, predict, sign):
+def test_a_metric_scores_each_fold_and_the_start_alike(metric, scoring, method, columns, sign):
     tuned, default = LogisticRegression(C=100), LogisticRegression()
 
     def tune(part):
         model = clone(tuned).fit(*part)
-        return lambda other: predict(model, other[0])
+        return lambda other: getattr(model, method)(other[0]).T[columns].T
 
-    report = hs.audit_tuner(tune, (X, HIGH), FOLDS, start=default, metric=metric)
+    given = {"tune": tune, "val": (X, HIGH), "folds": FOLDS, "start": default, "metric": metric}
+    with pytest.raises(ValueError, match=r"audit_tuner\(.*response_method='predict'\)"):
+        hs.audit_tuner(**given)
+    report = hs.audit_tuner(**given, response_method=method)
     result, start = (
         sign * selection.cross_val_score(model, X, HIGH, cv=FOLDS, scoring=scoring).mean()
         for model in (tuned, default)

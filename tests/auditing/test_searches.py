@@ -88,7 +88,7 @@ def test_saved_results_must_give_their_cv_and_show_their_direction():
         hs.audit_trials(errors, cv=5)
     ranked = errors.assign(rank_test_score=frame.rank_test_score)
     assert hs.audit_trials(ranked, cv=5).estimate == pytest.approx(-wanted)
-    with pytest.raises(ValueError, match="ranked its trials the other way"):
+    with pytest.raises(ValueError, match="this search ranks the other way"):
         hs.audit_trials(search, higher_is_better=False)
     with pytest.raises(ValueError, match="give every trial"):
         hs.audit_trials(pd.concat([ranked, errors.sum().to_frame().T]), cv=5)

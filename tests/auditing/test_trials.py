@@ -15,7 +15,7 @@ from sklearn import metrics
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 
 import hostab_nb as hs
-from hostab_nb.auditing._folds import make_splits
+from hostab_nb.auditing._folds import random_splits
 
 pytestmark = pytest.mark.filterwarnings("error")
 LOSSES = np.random.default_rng(0).normal(size=(12, 30))
@@ -40,7 +40,7 @@ def by_hand(losses, folds):
 @pytest.mark.parametrize("groups", [None, np.arange(30) // 2])
 def test_it_equals_choosing_again_without_each_fold(groups):
     report = of_losses(LOSSES, groups, start=3, seed=4, repeats=3)
-    plans = make_splits(5, np.arange(30) if groups is None else groups, 4, 3)
+    plans = random_splits(5, np.arange(30) if groups is None else groups, 4, 3)
     for T in range(1, 13):
         held = [by_hand(LOSSES[:T], plan.held).mean() for plan in plans]
         best, row = LOSSES[:T].mean(1).min(), report.table.iloc[T - 1]
@@ -60,7 +60,7 @@ def test_five_columns_are_split_in_the_only_way():
 
 def test_a_long_search_keeps_its_best_from_one_block_to_the_next():
     losses = np.random.default_rng(1).normal(size=(250, 2000)) - np.arange(250)[:, None] / 4000
-    table, [plan] = of_losses(losses, repeats=1).table, make_splits(5, np.arange(2000), 0, 1)
+    table, [plan] = of_losses(losses, repeats=1).table, random_splits(5, np.arange(2000), 0, 1)
     for T in (100, 101, 180, 250):
         assert table.heldout_loss[T - 1] == pytest.approx(by_hand(losses[:T], plan.held).mean())
 
@@ -99,7 +99,7 @@ def test_scores_mirror_losses():
     assert (high.estimate, high.optimism) == (-low.estimate, low.optimism)
     assert high.interval == (-low.interval[1], -low.interval[0])
     assert (high.verdict, high.enough) == (low.verdict, low.enough) == ("helped", 8)
-    assert "Expect a score" in words(high) and "pay after 8 trials" in words(high)
+    assert "Expect a score" in words(high) and "was best after 8 trials" in words(high)
 
 
 def test_a_wild_first_trial_does_not_hide_what_later_ones_gain():
@@ -118,7 +118,7 @@ def test_the_words_suit_the_numbers():
     assert "e+" not in words(of_losses(3000 * LOSSES, start=0))
     assert "no interval" in words(of_losses(np.full((3, 20), 2.0)))
     assert "Lower is better" in near_one and "default's row number as start=" in near_one
-    assert not re.search(r"\b(gap|columns|m)\b", near_one)
+    assert not re.search(r"\b(gap|m)\b", near_one)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_a_table_sorted_best_first_is_unbiased_at_every_step_and_has_no_order():
     reports = [hs.audit_trials(x[np.argsort(-x.mean(1))], repeats=2, **UP) for x in tables]
     curve = np.mean([report.table.heldout_loss for report in reports], 0)
     assert np.abs(curve - 0.8).max() < 0.04
-    assert reports[0].enough is None and "pay" not in words(reports[0])
+    assert reports[0].enough is None and "stop" not in words(reports[0])
 
 
 def test_enough_compares_with_the_best_step_and_not_with_the_start():
@@ -247,7 +247,7 @@ def test_a_metric_shows_which_way_it_points(metric, higher):
     given = {"losses": LOSSES[:2] > 0, "y": LOSSES[1] > 0, "metric": metric, "repeats": 1}
     report = hs.audit_trials(**given)
     assert (report.higher_is_better, report.winner) == (higher, 1)
-    with pytest.raises(ValueError, match="but perfect predictions get"):
+    with pytest.raises(ValueError, match="perfect predictions, ranks the other way"):
         hs.audit_trials(**given, higher_is_better=not higher)
 
 
@@ -307,6 +307,12 @@ def test_ctrl_c_keeps_the_audit_so_far_with_its_signs():
         ({"value_range": 1}, TypeError, "a pair"),
         ({"y": range(30)}, ValueError, "y and metric together"),
         ({"y": range(30), "metric": np.subtract}, ValueError, "one finite number"),
+        (
+            {"y": range(30), "metric": "accuracy"},
+            TypeError,
+            "metric=sklearn.metrics.accuracy_score",
+        ),
+        ({"y": range(30), "metric": lambda y, p: abs(y - p).sum()}, ValueError, "is a sum"),
         ({"repeats": 0}, ValueError, "repeats must be"),
         ({"seed": -1}, ValueError, "seed must be"),
     ],

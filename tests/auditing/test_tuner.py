@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from scipy import sparse, stats
 from sklearn import model_selection as selection
 from sklearn.linear_model import Ridge
+from sklearn.metrics import get_scorer
 from sklearn.preprocessing import PolynomialFeatures
 
 import hostab_nb as hs
@@ -123,8 +124,22 @@ def test_the_verdict_and_its_picture(higher, verdict):
     report = hs.audit_tuner(tune, (Z + 5,), start=lambda p: p[0] ** 2, higher_is_better=higher)
     assert report.verdict == verdict and (report.optimism > 0) != higher
     ax = report.plot(Figure().subplots())
-    assert ax.lines[-1].get_ydata() == pytest.approx([np.mean((Z + 5) ** 2)])
-    assert all(line.get_marker() == "o" for line in ax.lines)  # or one step would be invisible
+    own, held, bar, start = ax.lines
+    assert [line.get_xdata()[0] for line in ax.lines] == [0, 1, 1, 2]
+    assert [label.get_text() for label in ax.get_xticklabels()][-1] == "untuned start"
+    assert (
+        own.get_ydata() == report.table.val_loss.item() and held.get_ydata()[0] == report.estimate
+    )
+    assert start.get_ydata() == pytest.approx([np.mean((Z + 5) ** 2)])
+    assert (tuple(bar.get_ydata()), bar.get_label()) == (report.interval, "95% interval")
+
+
+@pytest.mark.parametrize("trials", [1, 6])
+def test_no_band_leaves_the_range_of_the_values(trials):
+    right = np.random.default_rng(1).random((trials, 20)) < 0.9
+    report = hs.audit_trials(right, higher_is_better=True)
+    assert (report.table.heldout_loss + report.table.heldout_margin).max() > 1
+    assert report.plot(Figure().subplots()).dataLim.ymax <= 1
 
 
 def test_runs_may_stop_early_or_begin_with_a_failed_trial():
@@ -243,7 +258,13 @@ def test_honest_discrete_data_raises_no_alarm(encode, m):
         ({"start": Ridge()}, TypeError, "give metric="),
         ({"metric": max}, ValueError, "must end with the true values"),
         ({"claimed": "0.5"}, TypeError, "claimed must be one finite number"),
-        ({"claimed": -0.5}, ValueError, "other sign.*claimed=0.5"),
+        ({"claimed": -0.5, "higher_is_better": False}, ValueError, "other sign.*claimed=0.5"),
+        ({"claimed": 0.5}, ValueError, r"claimed=\.\.\., higher_is_better=False\)"),
+        ({"metric": "accuracy"}, TypeError, "metric=sklearn.metrics.accuracy_score"),
+        ({"metric": get_scorer("f1")}, TypeError, "not a name or a scorer.*metric=sklearn"),
+        ({"tune": lambda _: Ridge().predict}, TypeError, r"model.predict\(other\[0\]\)"),
+        ({"params": {"sample_weight": Z}}, ValueError, "for a search"),
+        ({"response_method": "predict"}, ValueError, "an estimator as start"),
         ({"value_range": (0, 1)}, ValueError, "outside value_range"),
         ({"folds": [([0, 1], [1, 2])] * 2}, ValueError, "list of splits leaks"),
         ({"folds": [([0, 1], [30])] * 2}, ValueError, "positions below 30"),
@@ -281,7 +302,35 @@ def test_a_result_that_is_worse_than_the_start_where_it_tuned_raises_the_questio
 
 
 def test_optimism_is_measured_from_the_claim_or_is_called_something_else():
-    unclaimed, claimed = hs.audit_tuner(tune, (Z,)), hs.audit_tuner(tune, (Z,), claimed=0.25)
+    unclaimed = hs.audit_tuner(tune, (Z,))
+    claimed = hs.audit_tuner(tune, (Z,), claimed=0.25, higher_is_better=False)
     assert claimed.optimism == pytest.approx(unclaimed.estimate - 0.25)
     assert "validation loss of 0.25 is optimistic" in words(claimed)
     assert "validation" not in words(unclaimed) and "claimed=" in words(unclaimed)
+
+
+@pytest.mark.parametrize("fault", [{"claimed": -0.8}, {"value_range": (0, 0.1)}])
+def test_an_error_after_the_runs_keeps_their_work(fault):
+    with pytest.raises(ValueError) as error:
+        hs.audit_tuner(tune, (Z,), higher_is_better=False, **fault)
+    assert error.value.run.table.equals(hs.audit_tuner(tune, (Z,)).table)
+
+
+def test_a_tuner_that_fails_late_keeps_the_finished_folds():
+    fold = itertools.count(-3)
+    with pytest.raises(ZeroDivisionError) as error:
+        hs.audit_tuner(lambda part: 1 / next(fold) and tune(part), (Z,))
+    assert error.value.run.folds == 3
+
+
+def test_many_copies_of_few_rows_raise_the_question():
+    kind = np.arange(120) % 12
+
+    def memorise(part):
+        return lambda other: 1.0 * np.isin(other[0], part[0])
+
+    with pytest.raises(ValueError, match=r"only 12 of the 120.*groups=range\(120\)"):
+        hs.audit_tuner(memorise, (Z[kind],))
+    assert hs.audit_tuner(memorise, (Z[kind],), groups=range(120)).estimate == 1
+    report = hs.audit_tuner(memorise, (Z[kind],), groups=kind)
+    assert report.estimate == 0 and "kept whole: 12 in all" in words(report)

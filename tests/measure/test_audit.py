@@ -13,7 +13,7 @@ from scipy import stats
 from sklearn import model_selection as selection
 
 import hostab_nb as hs
-from hostab_nb.auditing._folds import make_splits
+from hostab_nb.auditing._folds import random_splits
 from hostab_nb.auditing._intervals import VERDICT_WIDENING as WIDENING
 
 INNER, OUTER, STILL = hs.SGD(4, lr=0.1), hs.SGD(3, lr=1.0), hs.SGD(0, lr=0)
@@ -43,7 +43,7 @@ TRAIN, VAL = draw(10, seed=1), draw(13, seed=2)  # 13 points make unequal folds
 
 
 def split(m, folds, seed):
-    [plan] = make_splits(folds, np.arange(m), seed, 1)
+    [plan] = random_splits(folds, np.arange(m), seed, 1)
     of = np.arange(folds).repeat(plan.sizes)[plan.points.argsort()]
     return SimpleNamespace(of=of, tuned_on=list(plan.tuning_sets()))
 
@@ -280,7 +280,24 @@ def test_it_says_when_tuning_stopped_paying():
     report = direct(lambda lam, z: (lam - z) ** 2, z, candidates=[0.5, 1.0, 3.0, 2.9, 3.05])
     assert report.enough == 3 and "after 3 candidates" in report._repr_markdown_()
     report = direct(lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(3, lr=0.1))
-    assert report.enough == 3 and "still paying" in report._repr_markdown_()
+    assert report.enough == 3 and "best at the last" in report._repr_markdown_()
+
+
+def test_the_advice_is_the_least_held_out_loss_and_not_enough():
+    z = 3 + np.linspace(-3, 3, 20)
+    report = direct(lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(30, lr=0.1))
+    least = report.table.step[report.table.heldout_loss.idxmin()]
+    assert report.enough < least < 30
+    assert f"best after {least} outer steps: if you stop early" in report._repr_markdown_()
+
+
+def test_the_report_says_what_tuning_was_compared_with():
+    def said(**options):
+        return hs.audit(RIDGE, TRAIN, VAL, inner=INNER, outer=OUTER, **options)._repr_markdown_()
+
+    plain, both = said(), said(refit=True, resplit=True)
+    assert "training set alone" in plain and "refit=True" in plain and "not re-split" in plain
+    assert "trained on both sets" in both and "refit=True" not in both and "afresh" in both
 
 
 def test_leaving_one_out_takes_memory_linear_in_m():

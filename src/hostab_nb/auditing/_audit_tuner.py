@@ -1,24 +1,25 @@
 """Audit any tuner by nested cross-validation: run it again without each fold."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._basics import Floats, keep_work, progress
+from .._basics import keep_work, progress
 from . import _intervals as intervals
-from ._copies import splits_without_leaks
-from ._folds import Split, one_value_a_fold
+from ._direction import Direction, decide
+from ._examples import is_estimator, read_examples
+from ._folds import Split, one_value_a_fold, splits_without_leaks
+from ._function_tuner import read_function
 from ._metrics import Metric
-from ._read_search import is_estimator, keeps_order
-from ._report import Audit
+from ._report import ANY_TUNER, Audit, trial_name
 from ._selection import Scores
 from ._summary import Subject, follow
-from ._tuners import Examples, FoldRun, FunctionTuner, SearchTuner
-from ._wording import ANY_TUNER, trial_name
+from ._tuner import FoldRun, Tuner
 
 
 def audit_tuner(
@@ -34,26 +35,30 @@ def audit_tuner(
     claimed: float | None = None,
     metric: Metric | None = None,
     value_range: tuple[float, float] | None = None,
+    params: Mapping[str, Any] | None = None,
+    scoring: Any = None,
+    response_method: str | None = None,
 ) -> Audit:
     """Estimate what any tuner gives on new data, by nested cross-validation.
 
     The whole tuner runs without each fold, and its result is scored on that fold. This is the
     valid audit of an adaptive tuner, such as Optuna's TPE or successive halving. It costs one run
-    a fold. Exact copies of a row stay in one fold, unless the data are coarse enough to repeat by
-    chance.
+    a fold. Exact copies of a row stay in one fold, unless the data are so coarse that rows repeat
+    by chance.
 
     Args:
-        tune: Any scikit-learn search, which is cloned for each fold and scored by its own
-            ``scoring``. Or a function that tunes afresh on a part of ``val``, and returns
+        tune: Any scikit-learn search or pipeline, which ``cross_validate`` fits and scores in each
+            fold. Or a function that tunes afresh on a part of ``val``, and returns
             ``score``. Given another part, ``score`` returns one loss per example or, with
             ``metric``, its predictions. To learn when tuning stopped paying, return a list
             instead: the ``score`` of the best so far, after each trial.
         val: ``(X, y)``, or any tuple of arrays, tensors, lists or pandas objects. Parts keep their
             types, and rows go by position.
-        folds: A number of random folds, which are stratified for a classifier or a ``metric`` of
-            classes. Or a scikit-learn splitter, which gets the second member as its ``y``, or a
-            list of splits.
-        groups: A label for each example. Examples of one group are held out together.
+        folds: A number of random folds, which are stratified by ``y`` for a classifier or a
+            ``metric``. Or a scikit-learn splitter, which gets the second member as its ``y``, or
+            a list of splits.
+        groups: A label for each example. Examples of one group are held out together. They also
+            reach the search's own splitter.
         start: The untuned default, which a verdict needs. An estimator is fitted afresh in each
             fold, and needs a search or a ``metric`` to score it. For a search, the default's
             parameters will do. Or a ``score`` function, of a model that has not seen ``val``.
@@ -61,7 +66,7 @@ def audit_tuner(
             ``tune``.
         higher_is_better: Whether ``score`` gives scores. A search and a ``metric`` know. Otherwise
             they are taken as losses, unless that makes the result worse than ``start`` on the very
-            points that it was tuned on: then you are asked.
+            points that it was tuned on, or ``claimed`` is given: then you are asked.
         repeats: How many random splits to average. The report then shows their spread.
         claimed: The figure that the tuner reported on all of ``val``, such as a study's
             ``best_value``, in the sign and the units of the audit. The optimism is measured from
@@ -70,9 +75,17 @@ def audit_tuner(
         metric: ``(y, predictions)`` to one number for a fold, such as ``roc_auc_score``. The last
             member of ``val`` is ``y``.
         value_range: The least and the greatest value that is possible, for the interval.
+        params: For a search, the arguments of ``fit``, such as ``{"sample_weight": weights}``. The
+            start gets them too. As in ``cross_validate``, held-out rows are weighted only under
+            metadata routing.
+        scoring: For a search, the one scorer of its result and of the start. The default is the
+            search's own ``scoring``.
+        response_method: For a function, how a classifier as ``start`` predicts: ``"predict"``,
+            ``"predict_proba"`` or ``"decision_function"``, as in ``make_scorer``.
 
     Raises:
         KeyboardInterrupt: After Ctrl-C. Its ``run`` is the audit of the folds that were finished.
+            Any other error after a finished fold has that too.
 
     Example:
         >>> def tune(part):
@@ -81,34 +94,115 @@ def audit_tuner(
         >>> audit_tuner(tune, (np.linspace(2, 4, 20),), start=lambda part: part[0] ** 2).verdict
         'helped'
     """
-    examples = Examples.read(val)
     if claimed is not None and not (isinstance(claimed, Real) and math.isfinite(claimed)):
         raise TypeError(f"claimed must be one finite number, not {claimed!r}")
-    known_range = None if value_range is None else intervals.checked_range(value_range)
-    tuner: FunctionTuner | SearchTuner
-    if is_estimator(tune):
-        if isinstance(folds, Integral) and keeps_order(tune):
-            raise ValueError(
-                "this search only tests on later rows than it trains on, as for a time series, "
-                "and random folds would show it the future: give folds=search.cv"
-            )
-        tuner = SearchTuner(tune, examples, start, groups, higher_is_better, metric)
-    else:
-        tuner = FunctionTuner(tune, examples, start, higher_is_better, metric)
-    splits = splits_without_leaks(folds, groups, [examples.members], seed, repeats, tuner.classes)
+    if value_range is not None:
+        value_range = intervals.checked_range(value_range)
 
+    if is_estimator(tune):
+        from ._search_tuner import check_inner_folds, read_estimator  # loads scikit-learn
+
+        if metric is not None or response_method is not None:
+            name = metric if isinstance(metric, str) else "accuracy"
+            raise ValueError(
+                "a search is scored by its own scoring, or by a scorer, and not by metric= and "
+                f"response_method=. Give hs.audit_tuner(search, (X, y), scoring={name!r})"
+            )
+        decide(higher_is_better, True, "a search, by its own scoring,", "audit_tuner(search, val")
+        params = dict(params or {})
+        groups_for_fit = params.pop("groups", None)  # the outer folds must keep these whole too
+        groups = groups_for_fit if groups is None else groups
+        has_no_y = isinstance(val, tuple | list) and len(val) == 2 and val[1] is None
+        examples = read_examples(val[:1] if has_no_y else val)
+        check_inner_folds(tune, examples, groups, folds)
+        tuner = read_estimator(tune, examples, start, groups, params, scoring)
+    else:
+        if params is not None or scoring is not None:
+            raise ValueError(
+                "params and scoring are for a search. For a function, put any weights in val, as "
+                "in (X, weights, y), and give metric="
+            )
+        if claimed is not None and metric is None:
+            decide(higher_is_better, None, "claimed", "audit_tuner(tune, val, claimed=...")
+        examples = read_examples(val)
+        tuner = read_function(tune, examples, start, higher_is_better, metric, response_method)
+
+    splits = splits_without_leaks(folds, groups, [examples.members], seed, repeats, tuner.classes)
+    return _run(tuner, splits, claimed, value_range)
+
+
+def _run(
+    tuner: Tuner, splits: list[Split], claimed: float | None, value_range: intervals.Range | None
+) -> Audit:
+    """Run every fold, and report. An error carries the report of the folds that were finished."""
     jobs = [job for split in splits for job in zip(split.tuning_sets(), split.held, strict=True)]
     runs: list[FoldRun] = []
     try:
         for tuning, held in progress(jobs, len(jobs), "folds"):
-            runs.append(tuner.run(tuning, held))
+            runs.append(tuner.run(tuning, held, not runs))
+        report = _report(tuner, splits, runs, claimed, value_range)
+        if value_range is not None:
+            intervals.require_within(np.concatenate([run.held[-1] for run in runs]), value_range)
+        if claimed is not None:
+            _refuse_other_units(claimed, report, runs)
     except KeyboardInterrupt as error:
-        so_far = None
-        if runs:
-            so_far = _report(tuner, _finished(splits, len(runs)), runs, claimed, known_range)
-        keep_work(error, so_far)
+        keep_work(error, _report(tuner, splits, runs, claimed, value_range) if runs else None)
         raise
-    return _report(tuner, splits, runs, claimed, known_range)
+    except Exception as error:
+        if runs:  # the claim or the range may be the fault
+            keep_work(error, _report(tuner, splits, runs, None, None))
+        raise
+    return report
+
+
+def _report(
+    tuner: Tuner,
+    splits: list[Split],
+    runs: list[FoldRun],
+    claimed: float | None,
+    value_range: intervals.Range | None,
+) -> Audit:
+    splits = _finished(splits, len(runs))
+    folds = len(splits[0].held)
+    runs = runs[: folds * len(splits)]
+    steps = range(1, max(len(run.held) for run in runs) + 1)
+
+    shown = runs[0].direction
+    holds = all(intervals.is_within(run.held[-1], shown.value_range) for run in runs)
+    known_range = shown.value_range if holds else intervals.ANY_VALUE
+    direction = Direction(shown.higher_is_better, value_range or known_range)
+    if claimed is None:
+        claimed = tuner.claimed
+    claimed_losses = None
+    if claimed is not None:
+        claimed_losses = np.full(len(steps), np.nan)  # the claim is about the last step only
+        claimed_losses[-1] = direction.sign * claimed
+    subject = Subject(
+        tuner=ANY_TUNER,
+        points="examples",
+        direction=direction,
+        conditions=(tuner.fitted_as,),
+        start=None if runs[0].start is None else "the untuned start",
+        ordered=len(steps) > 1,
+        claimed=claimed_losses,
+        has_claim=claimed is not None or runs[0].is_claim,
+        binary=None if tuner.per_example and value_range in (None, (0, 1)) else False,
+    )
+    runs_by_split = [runs[first : first + folds] for first in range(0, len(runs), folds)]
+    paths = [_path(each, steps, direction.sign) for each in runs_by_split]
+    scored = splits if tuner.per_example else [one_value_a_fold(folds) for _ in splits]
+    [report] = follow(scored, paths, steps, subject)
+
+    choices = [trial_name(run.choice) for run in runs if run.choice is not None]
+    rivals = pd.Series(choices).value_counts(normalize=True).rename("share won")
+    return replace(
+        report,
+        m=len(splits[0].units),
+        groups=int(splits[0].units.max()) + 1,
+        tuning_size=splits[0].tuning_size,
+        winner=tuner.winner,
+        rivals=rivals if choices else None,
+    )
 
 
 def _finished(splits: list[Split], runs: int) -> list[Split]:
@@ -117,57 +211,6 @@ def _finished(splits: list[Split], runs: int) -> list[Split]:
     if runs >= len(first.held):
         return splits[: runs // len(first.held)]
     return [replace(first, held=first.held[:runs], not_tuned_on=first.not_tuned_on[:runs])]
-
-
-def _report(
-    tuner: FunctionTuner | SearchTuner,
-    splits: list[Split],
-    runs: list[FoldRun],
-    claimed: float | None,
-    value_range: intervals.Range | None,
-) -> Audit:
-    folds = len(splits[0].held)
-    runs = runs[: folds * len(splits)]
-    held_values = np.concatenate([run.held[-1] for run in runs])
-    direction = tuner.direction(runs)
-    if value_range is not None:
-        intervals.require_within(held_values, value_range)
-    sign = -1 if direction.higher_is_better else 1
-    steps = range(1, max(len(run.held) for run in runs) + 1)
-
-    claimed_losses = None
-    if claimed is None:
-        claimed = tuner.claimed
-    if claimed is not None:
-        _refuse_other_sign(claimed, np.append(held_values, [run.tuned[-1] for run in runs]))
-        claimed_losses = np.full(len(steps), np.nan)  # the claim is about the last step only
-        claimed_losses[-1] = sign * claimed
-    subject = Subject(
-        tuner=ANY_TUNER,
-        points="examples",
-        higher_is_better=direction.higher_is_better,
-        has_start=runs[0].start is not None,
-        ordered=len(steps) > 1,
-        claimed=claimed_losses,
-        has_claim=claimed is not None or runs[0].is_claim,
-        value_range=value_range or direction.value_range,
-        binary=None if tuner.per_example and value_range in (None, (0, 1)) else False,
-    )
-    paths = [_path(runs[i : i + folds], steps, sign) for i in range(0, len(runs), folds)]
-    scored = splits if tuner.per_example else [one_value_a_fold(folds) for _ in splits]
-    [report] = follow(scored, paths, steps, subject)
-
-    choices = [trial_name(run.choice) for run in runs if run.choice is not None]
-    rivals = None
-    if choices:
-        rivals = pd.Series(choices).value_counts(normalize=True).rename("share won")
-    return replace(
-        report,
-        m=len(splits[0].units),
-        tuning_size=splits[0].tuning_size,
-        winner=tuner.winner,
-        rivals=rivals,
-    )
 
 
 def _path(runs: list[FoldRun], steps: range, sign: int) -> list[Scores]:
@@ -185,10 +228,19 @@ def _path(runs: list[FoldRun], steps: range, sign: int) -> list[Scores]:
     return [Scores(*step, start) for step in zip(tuned, held, strict=True)]
 
 
-def _refuse_other_sign(claimed: float, values: Floats) -> None:
+def _refuse_other_units(claimed: float, report: Audit, runs: list[FoldRun]) -> None:
+    """Refuse a claim that is negated, or is an error rate where the audit has accuracies."""
+    values = np.concatenate([np.append(run.held[-1], run.tuned[-1]) for run in runs])
     if (claimed * values <= 0).all() and (claimed * values < 0).any():
         raise ValueError(
             f"claimed={claimed:g}, but all of the audit's values have the other sign, such as "
             f"{values[np.abs(values).argmax()]:g}. If the tuner negated them, as scikit-learn's "
             f"neg_ scorers do, give claimed={-claimed:g}"
+        )
+    is_outside = not report.interval[0] <= claimed <= report.interval[1]
+    complement_is_nearer = abs(1 - claimed - report.estimate) < abs(claimed - report.estimate)
+    if report.optimism < 0 and is_outside and 0 <= claimed <= 1 and complement_is_nearer:
+        raise ValueError(
+            f"claimed={claimed:g} is far worse than the held-out {report.estimate:g}. If one is an "
+            f"error rate and the other an accuracy, give claimed={1 - claimed:g}"
         )

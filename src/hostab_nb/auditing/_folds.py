@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,8 @@ import pandas as pd
 
 from .._basics import MOST_LISTED, SPLITS, Floats, Indices, generator, whole_number
 from .._tables import require_same_rows, row_labels
+from ._copies import INDEPENDENT, with_copies_joined
+from ._examples import row_count
 
 _FOLDS_AT_ONCE = 64  # so that leaving one out never needs an m by m array
 
@@ -37,9 +40,8 @@ class Split:
     @property
     def tuning_size(self) -> int:
         """How many points a fold tunes on, on average."""
-        return len(self.units) - round(
-            float(np.mean([len(points) for points in self.not_tuned_on]))
-        )
+        left_out = np.mean([len(points) for points in self.not_tuned_on])
+        return len(self.units) - round(float(left_out))
 
     def tuning_sets(self) -> Iterator[Indices]:
         everything = np.arange(len(self.units))
@@ -65,13 +67,28 @@ class Split:
         return np.hstack(parts).reshape(*losses.shape[:-1], -1)
 
 
-@dataclass(frozen=True)
-class Shown:
-    """What a scikit-learn splitter is shown."""
-
-    X: Any
-    y: Any
-    groups: Indices | None
+def splits_without_leaks(
+    folds: Any,
+    groups: Any,
+    sets: Sequence[Sequence[Any]],
+    seed: int,
+    repeats: int,
+    classes: Indices | None = None,
+) -> list[Split]:
+    """The splits of an audit, with groups and copies whole. ``sets`` has each replica's members."""
+    members = sets[0]
+    declared = units_of(groups, row_count(members[0]), members)
+    units = declared
+    for each in sets:
+        units = with_copies_joined(units, each, has_groups=groups is not None)
+    if not is_splitter(folds) and not is_listed(folds):
+        return random_splits(folds, units, seed, repeats, classes)
+    if repeats != 1:
+        raise ValueError("repeats needs a number of folds: a splitter does its own repeating")
+    if is_listed(folds):
+        return [_from_pairs("this list of splits", folds, declared, units)]
+    pairs = pairs_of(folds, members, None if groups is None else units, seed)
+    return [_from_pairs(type(folds).__name__, pairs, declared, units)]
 
 
 def units_of(groups: Any, m: int, data: Sequence[Any] = ()) -> Indices:
@@ -95,41 +112,37 @@ def is_splitter(folds: Any) -> bool:
 
 def is_listed(folds: Any) -> bool:
     """Whether ``folds`` holds the splits themselves."""
-    return isinstance(folds, Iterable) and not isinstance(folds, str)
+    return isinstance(folds, Iterable) and not isinstance(folds, str) and not is_splitter(folds)
 
 
-def seeded(splitter: Any, seed: int) -> Any:
-    """A copy of a splitter that shuffles by ``seed``, unless it has a seed of its own."""
+def pairs_of(splitter: Any, members: Sequence[Any], groups: Any, seed: int) -> Any:
+    """A splitter's splits of (X, y). It shuffles by ``seed``, unless it has a seed of its own."""
     splitter = copy.deepcopy(splitter)
     if getattr(splitter, "random_state", 0) is None:
-        splitter.random_state = seed % 2**32
-    return splitter
+        splitter.random_state = whole_number("seed", seed, 0) % 2**32
+    y = members[1] if len(members) > 1 else None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")  # leaks are refused
+        return iter(splitter.split(members[0], y, groups))
 
 
-def make_splits(
-    folds: Any,
-    units: Indices,
-    seed: int,
-    repeats: int,
-    shown: Shown | None = None,
-    classes: Indices | None = None,
+def classes_of(y: Any) -> Indices | None:
+    """What random folds share out evenly: each value of y that repeats, and the rest as one."""
+    if y.ndim != 1:
+        return None
+    classes = pd.factorize(y, use_na_sentinel=False)[0]
+    return np.where(np.bincount(classes)[classes] > 1, classes, len(y))
+
+
+def random_splits(
+    folds: int, units: Indices, seed: int, repeats: int, classes: Indices | None = None
 ) -> list[Split]:
-    """The splits that an audit's arguments ask for. Random folds share the ``classes`` evenly."""
     seed = whole_number("seed", seed, 0)
     repeats = whole_number("repeats", repeats, 1, MOST_LISTED)
     unit_count = int(units.max()) + 1
-    grouped = unit_count < len(units)
-    if is_splitter(folds) or is_listed(folds):
-        if repeats > 1:
-            raise ValueError("repeats needs a number of folds: a splitter does its own repeating")
-        if shown is None or not is_splitter(folds):
-            return [_from_pairs("this list of splits", folds, units)]
-        pairs = seeded(folds, seed).split(shown.X, shown.y, shown.groups)
-        return [_from_pairs(type(folds).__name__, pairs, units)]
-
     folds = whole_number("folds", folds, 2)
     if unit_count < folds:
-        what = "groups" if grouped else "points"
+        what = "groups" if unit_count < len(units) else "points"
         remedy = (
             f"use folds={unit_count}" if unit_count > 1 else f"an audit needs at least 2 {what}"
         )
@@ -137,7 +150,7 @@ def make_splits(
     if folds == unit_count:  # there is only one way to leave one out
         repeats = 1
     streams = [generator(seed, SPLITS)] + [generator(seed, SPLITS, i) for i in range(1, repeats)]
-    if classes is None or grouped:
+    if classes is None:
         return [_at_random(folds, units, rng) for rng in streams]
     return [_stratified(folds, units, classes, rng) for rng in streams]
 
@@ -170,12 +183,16 @@ def _at_random(folds: int, units: Indices, rng: np.random.Generator) -> Split:
 
 
 def _stratified(folds: int, units: Indices, classes: Indices, rng: np.random.Generator) -> Split:
-    by_class = np.lexsort((rng.random(len(units)), classes))
-    held = _members(by_class.argsort() % folds)
-    return Split(held, held, units, len(units) - 1)
+    """Deal out the units class by class. A unit belongs to the rarest class of its points."""
+    rarest_first = np.argsort(np.bincount(classes)[classes], kind="stable")
+    rarest_point = rarest_first[np.unique(units[rarest_first], return_index=True)[1]]
+    by_class = np.lexsort((rng.random(len(rarest_point)), classes[rarest_point]))
+    held = _members((by_class.argsort() % folds)[units])
+    return Split(held, held, units, len(rarest_point) - 1)
 
 
-def _from_pairs(name: str, pairs: Iterable[Any], units: Indices) -> Split:
+def _from_pairs(name: str, pairs: Iterable[Any], groups: Indices, units: Indices) -> Split:
+    """The caller's own splits. ``units`` are the ``groups`` with copies joined."""
     everything = np.arange(len(units))
     held, not_tuned_on = [], []
     for pair in pairs:
@@ -185,10 +202,16 @@ def _from_pairs(name: str, pairs: Iterable[Any], units: Indices) -> Split:
             raise ValueError(
                 f"each split must be a pair (tuning, held out) of positions below {len(units)}"
             ) from None
-        if np.isin(units[out], units[tuning]).any():
+        if np.isin(groups[out], groups[tuning]).any():
             raise ValueError(
                 f"{name} leaks: a fold tunes on a point or a group that it holds out. "
                 "Use a splitter that keeps groups whole, such as GroupKFold, or a number"
+            )
+        if np.isin(units[out], units[tuning]).any():
+            raise ValueError(
+                "some rows of val are exact copies of others, and these folds tune on one copy and "
+                "hold out another. Drop the duplicates, or give folds a number, which keeps copies "
+                f"together. {INDEPENDENT.format(m=len(units))}"
             )
         if not len(out) or not len(tuning):
             raise ValueError("every split of folds must have points on both sides")
@@ -198,4 +221,5 @@ def _from_pairs(name: str, pairs: Iterable[Any], units: Indices) -> Split:
         raise ValueError("folds must give at least 2 splits")
     # A splitter that leaves gaps, as for a time series, says that points are not independent.
     has_gaps = sum(map(len, not_tuned_on)) > sum(map(len, held))
-    return Split(held, not_tuned_on, units, len(held) - 1 if has_gaps else int(units.max()))
+    freedom = min(len(held) - 1, units.max()) if has_gaps else units.max()
+    return Split(held, not_tuned_on, units, int(freedom))

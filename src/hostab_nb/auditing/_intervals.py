@@ -14,7 +14,7 @@ ANY_VALUE: Range = (-math.inf, math.inf)
 RISK = 0.05  # the chance that an interval or a guarantee may fail
 
 # The folds share their tuning points, so their errors are dependent and Student's interval is too
-# narrow. tests/measure/test_calibration.py chooses VERDICT_WIDENING when it is run as a script.
+# narrow. tests/auditing/README.md says how these two factors were chosen.
 VERDICT_WIDENING = 1.25
 VARIANCE_INFLATION = 2  # a tuner that fits noise can double the estimate's variance
 
@@ -87,41 +87,31 @@ def reaching_past(interval: Range, own: float, margin: float, value_range: Range
     return min(interval[0], low), max(interval[1], high)
 
 
-def guarantee(
-    kept: Floats,
-    trials: int,
-    units: Indices,
-    value_range: Range,
-    higher_is_better: bool,
-    binary: bool,
-) -> float | None:
-    """A bound on the true mean of the ``kept`` values that holds for all the trials at once.
+def guarantee(kept: Floats, trials: int, units: Indices, best: float, worst: float) -> float | None:
+    """A bound on the ``kept`` trial's expected value in a unit, for all the trials at once.
 
     Each trial's bound fails with a chance of at most RISK / trials, so the choice among them does
-    not matter. This is the union bound of the paper's Theorem 4.
+    not matter. This is the union bound of the paper's Theorem 4. Each unit counts once, whatever
+    its size: a sample cannot show how large the groups are that it missed.
     """
-    low, high = value_range
-    if not math.isfinite(high - low):
+    if not math.isfinite(worst - best):
         return None
-    best, worst = (high, low) if higher_is_better else (low, high)
     losses = (kept - best) / (worst - best)  # from 0 to 1
-    unit_sizes = np.bincount(units)
-    if binary and unit_sizes.max() == 1:
-        bound = _clopper_pearson(round(losses.sum()), len(losses), RISK / trials)
-    else:
-        # The sums of the units are independent, and lie from 0 to the largest unit's size.
-        filled = unit_sizes.mean() / unit_sizes.max()
-        bound = _hoeffding(losses.mean() * filled, len(unit_sizes), RISK / trials) / filled
-    return float(best + min(1.0, bound) * (worst - best))
+    unit_means = np.bincount(units, losses) / np.bincount(units)
+    return best + _hoeffding(unit_means.mean(), len(unit_means), RISK / trials) * (worst - best)
 
 
-def _clopper_pearson(mistakes: int, size: int, risk: float) -> float:
-    """The largest rate at which so few mistakes still have the chance ``risk``."""
-    return 1.0 if mistakes == size else float(betaincinv(mistakes + 1, size - mistakes, 1 - risk))
+def guarantee_of_share(kept: Floats, trials: int, best: float) -> float:
+    """The same for independent zeros and ones, by the bound of Clopper and Pearson."""
+    mistakes, size = np.count_nonzero(kept != best), len(kept)
+    if mistakes == size:
+        return 1 - best
+    rate = float(betaincinv(mistakes + 1, size - mistakes, 1 - RISK / trials))
+    return abs(best - rate)
 
 
 def _hoeffding(mean: float, size: int, risk: float) -> float:
-    """The same for any values from 0 to 1, by Hoeffding's bound in its relative entropy form."""
+    """The largest truth at which so low a mean has the chance ``risk``, by relative entropy."""
 
     def excess(truth: float) -> float:
         return float(size * (rel_entr(mean, truth) + rel_entr(1 - mean, 1 - truth)) + np.log(risk))

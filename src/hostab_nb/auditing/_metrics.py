@@ -1,27 +1,35 @@
 """Metrics of a whole set, such as AUC or F1, which have no value on a single example."""
 
+import inspect
 import math
 import sys
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._basics import CHECKS, Floats, Indices, Mask, generator
+from .._basics import Floats, Indices, Mask
+from ._examples import row_count, take
 from ._folds import Split
-from ._intervals import ANY_VALUE, Range
 from ._selection import Block, rounded
 
 Metric: TypeAlias = Callable[[Any, Any], float]
 
 
-@dataclass(frozen=True)
-class Direction:
-    higher_is_better: bool
-    value_range: Range = ANY_VALUE
+def require_metric(metric: Any) -> None:
+    """Refuse the name of a score, and a scorer, which takes a model."""
+    try:
+        inspect.signature(metric).bind("y", "predictions")
+    except ValueError:  # a compiled function does not show its arguments
+        pass
+    except TypeError:
+        raise TypeError(
+            f"metric must be a function of (y, predictions), and not a name or a scorer, as "
+            f"{metric!r} is. Give the function itself, such as "
+            "metric=sklearn.metrics.accuracy_score"
+        ) from None
 
 
 def value_of(metric: Metric, y: Any, predictions: Any) -> float:
@@ -31,51 +39,16 @@ def value_of(metric: Metric, y: Any, predictions: Any) -> float:
     return float(value)
 
 
-def direction_of(
-    metric: Metric, y: NDArray[Any], predictions: NDArray[Any], seen: Floats, told: bool | None
-) -> Direction:
-    """Which way is better, by what the metric gives to perfect predictions and to shuffled ones.
-
-    ``predictions`` shows their form, and ``seen`` has the values that real ones got.
-    """
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ideal = _perfect_like(predictions, y)
-            perfect = value_of(metric, y, ideal)
-            rng = generator(0, CHECKS)
-            shuffled = np.array([value_of(metric, y, rng.permutation(ideal)) for _ in range(5)])
-    except Exception:  # the metric wants predictions in another form, and so cannot say
-        perfect, shuffled = math.nan, np.zeros(1)
-    slack = 1e-9 * np.abs(shuffled).max()
-    others = np.append(shuffled, seen[np.isfinite(seen)])
-    is_top = perfect >= others.max() - slack and perfect > shuffled.min() + slack
-    is_bottom = perfect <= others.min() + slack and perfect < shuffled.max() - slack
-
-    if not is_top and not is_bottom:
-        if told is None:
-            raise ValueError(
-                "this metric does not show which way is better, even on perfect predictions: "
-                "give higher_is_better=True for a score, or higher_is_better=False for a loss"
-            )
-        return Direction(told)
-    if told is not None and told != is_top:
+def refuse_sum(score: Callable[..., float], data: Sequence[Any], remedy: str) -> None:
+    """Sets of different sizes are compared, so a score must not double when each row does."""
+    twice = np.arange(row_count(data[0])).repeat(2)
+    value = score(*data)
+    doubled = score(*(take(member, twice) for member in data))
+    if value and math.isfinite(value) and math.isclose(doubled, 2 * value, rel_tol=1e-4):
         raise ValueError(
-            f"higher_is_better={told}, but perfect predictions get this metric's "
-            f"{'highest' if is_top else 'lowest'} value, {perfect:g}: leave higher_is_better out"
+            "this score is a sum over the examples, so folds of different sizes cannot be "
+            f"compared. Take the mean, as in {remedy}"
         )
-    end = round(perfect, 9)
-    if end not in (0, 1):  # then it may only be the best of the predictions that we tried
-        return Direction(bool(is_top))
-    return Direction(bool(is_top), (-math.inf, end) if is_top else (end, math.inf))
-
-
-def _perfect_like(predictions: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
-    """The true values in the form of these predictions: as they are, or as certain chances."""
-    are_numbers = predictions.dtype.kind in "biuf"
-    if predictions.shape == y.shape and (y.dtype.kind in "biuf" or not are_numbers):
-        return y.astype(np.result_type(y, predictions)) if are_numbers else y
-    chances = 1.0 * (y[:, None] == np.unique(y))
-    return np.asarray(chances if predictions.ndim == 2 else chances[:, -1])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
@@ -12,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from .._basics import Floats, Indices
-from ._folds import is_listed, is_splitter, seeded
+from ._direction import of_ranks
+from ._folds import is_listed
 from ._intervals import ANY_VALUE, Range, is_within
 from ._read_table import numbers, refuse_pruned
-from ._trials import Trials
+from ._table import Table
 
 _SPLIT_COLUMN = re.compile(r"split(\d+)_test_(.+)")
 _RUN_IT_AGAIN = "Run the search again in each fold, with hs.audit_tuner(search, (X, y))"
@@ -26,27 +26,24 @@ _SHARES = re.compile(
 )
 
 
-def is_estimator(value: Any) -> bool:
-    return hasattr(type(value), "fit")
-
-
 def is_results(value: Any) -> bool:
     """Whether this is a saved ``cv_results_``."""
     is_table = isinstance(value, Mapping | pd.DataFrame)
     return is_table and any(_SPLIT_COLUMN.fullmatch(str(key).strip()) for key in value)
 
 
-def read_search(search: Any, cv: Any) -> Trials:
+def read_search(search: Any, cv: Any) -> Table:
     """A fitted search. ``cv`` stands in for a splitter of the search's that cannot be read."""
     from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 
     kind = type(search).__name__
     if not hasattr(search, "cv_results_"):
         raise ValueError(f"this {kind} has no cv_results_: give a fitted search")
-    # This method is how a search proposes its trials, so a subclass that keeps it is as good.
-    proposes = getattr(type(search), "_run_search", None)
-    if proposes not in (GridSearchCV._run_search, RandomizedSearchCV._run_search):
-        raise ValueError(f"this {kind} may choose its trials by their scores. {_RUN_IT_AGAIN}")
+    if type(search) not in (GridSearchCV, RandomizedSearchCV):  # a subclass may do anything
+        raise ValueError(
+            f"this {kind} may choose its trials by their scores. {_RUN_IT_AGAIN}. If it fixes "
+            "them in advance, give hs.audit_trials(search.cv_results_, cv=search.cv)"
+        )
     if callable(search.refit):
         raise ValueError(f"this search keeps the trial that its refit rule picks. {_RUN_IT_AGAIN}")
     if cv is None:
@@ -55,16 +52,16 @@ def read_search(search: Any, cv: Any) -> Trials:
     trials = _read(pd.DataFrame(search.cv_results_), cv, metric)
     return replace(
         trials,
-        ordered=proposes is RandomizedSearchCV._run_search,
+        ordered=type(search) is RandomizedSearchCV,
         higher_is_better=True,
         first_wins=True,
-        value_range=range_of_scoring(search, trials.values),
+        value_range=range_of_scoring(one_scoring(search), search, trials.values),
         kept=getattr(search, "best_index_", None),
         defaults=search.estimator.get_params(),
     )
 
 
-def read_results(results: Any, cv: Any) -> Trials:
+def read_results(results: Any, cv: Any) -> Table:
     """A saved ``cv_results_``, as a dictionary or a table."""
     frame = pd.DataFrame(results).rename(columns=lambda label: str(label).strip())
     if "n_resources" in frame:
@@ -77,23 +74,26 @@ def read_results(results: Any, cv: Any) -> Trials:
             "If it was not a grid or a random search, use audit_tuner instead"
         )
     trials = _read(frame.dropna(how="all"), cv, None)
-    refuse_pruned(trials.values)
+    if trials.higher_is_better is None:  # then scikit-learn, which never prunes, did not rank them
+        refuse_pruned(trials.values)
     return trials
 
 
-def range_of_scoring(search: Any, scores: Floats) -> Range:
-    """The range of a search's scores, where scikit-learn defines one."""
+def one_scoring(search: Any) -> Any:
+    """The search's ``scoring`` or, of several, the one that chooses its winner."""
+    scoring = search.scoring
+    if not isinstance(scoring, Mapping | list | tuple | set):
+        return scoring
+    name = next(iter(scoring)) if len(scoring) == 1 else search.refit
+    if not isinstance(name, str):
+        raise ValueError("the search has several metrics: name the one to audit as its refit=")
+    return scoring[name] if isinstance(scoring, Mapping) else name
+
+
+def range_of_scoring(scoring: Any, estimator: Any, scores: Floats) -> Range:
+    """The range of a scorer's values, where scikit-learn defines one."""
     from sklearn.base import is_classifier, is_regressor
 
-    scoring = getattr(search, "scoring", None)
-    refit = getattr(search, "refit", None)
-    if isinstance(refit, str) and isinstance(scoring, Mapping):
-        scoring = scoring[refit]
-    elif isinstance(refit, str) and isinstance(scoring, list | tuple | set):
-        scoring = refit
-    elif isinstance(scoring, list | tuple | set) and len(scoring) == 1:
-        [scoring] = scoring
-    estimator = getattr(search, "estimator", search)
     if scoring is None and is_classifier(estimator):
         scoring = "accuracy"
     elif scoring is None and is_regressor(estimator):
@@ -117,7 +117,7 @@ def _columns_by_metric(frame: pd.DataFrame) -> dict[str, list[str]]:
     return columns
 
 
-def _read(frame: pd.DataFrame, cv: Any, metric: str | None) -> Trials:
+def _read(frame: pd.DataFrame, cv: Any, metric: str | None) -> Table:
     columns = _columns_by_metric(frame)
     if metric is None:
         metric = next(iter(columns))
@@ -137,12 +137,16 @@ def _read(frame: pd.DataFrame, cv: Any, metric: str | None) -> Trials:
                 "search tried, and no other row. If you chose the rows by their parameters alone, "
                 "drop that column and give higher_is_better"
             )
-    return Trials(
+    return Table(
         values=scores,
         names=_parameters(frame),
         points="folds",
+        read_as=(
+            f"The search's {len(scores):,} settings were read as trials, and its "
+            f"{scores.shape[1]:,} splits as folds."
+        ),
         ordered=False,
-        higher_is_better=None if ranks is None else _direction_of_ranks(ranks, scores.mean(1)),
+        higher_is_better=None if ranks is None else of_ranks(ranks, scores.mean(1)),
         first_wins=frame.index.is_monotonic_increasing and _is_as_tried(frame),
         rounds=_rounds(cv, scores.shape[1]),
     )
@@ -163,39 +167,32 @@ def _parameters(frame: pd.DataFrame) -> list[Any]:
     return [{key: None if pd.isna(x) else x for key, x in row.items()} for row in rows]
 
 
-def _direction_of_ranks(ranks: Floats, means: Floats) -> bool | None:
-    """Whether the first rank has the highest mean or the lowest. None if it has neither."""
-    finite = np.isfinite(means)
-    if not finite.any():
-        return True
-    means = means[finite]
-    first = means[ranks[finite].argmin()]
-    nearer_the_top = means.max() - first <= first - means.min()
-    end = means.max() if nearer_the_top else means.min()
-    return bool(nearer_the_top) if abs(first - end) <= np.ptp(means) / 10 else None  # rounding
-
-
 def _rounds(cv: Any, count: int) -> list[Indices]:
-    """Divide the splits into rounds. Within a round, no example is tested twice."""
+    """Divide the ``count`` splits into rounds. Within a round, no example is tested twice."""
     if isinstance(cv, Integral):
         if cv != count:
             raise ValueError(
                 f"cv={cv}, but the results have {count} splits: give the search's own splitter"
             )
         return [np.arange(count)]
-    if is_splitter(cv):
-        versions = _splits_of_stand_ins(cv, count)
-    elif is_listed(cv):
-        versions = [list(cv)]
-    else:
-        raise TypeError(f"cv must be a number, a splitter or a list of splits, not {cv!r}")
-    if not versions or len(versions[0]) != count:
-        raise ValueError(
-            f"the {count} splits of this search cannot be made again, to see whether they overlap. "
-            f"Give them as cv=list(splitter.split(X, y)). Or: {_RUN_IT_AGAIN}"
-        )
-    rounds_of_each = [_rounds_of(splits) for splits in versions]  # any of them may show an overlap
-    return rounds_of_each[0]
+    if is_listed(cv) and len(splits := list(cv)) == count:
+        return _rounds_of(splits)
+
+    from sklearn import model_selection as sk
+
+    # A search does not keep its data, so its splits cannot be made again. These never overlap.
+    k_folds = (sk.KFold, sk.StratifiedKFold, sk.GroupKFold, sk.StratifiedGroupKFold)
+    if type(cv) in (sk.LeaveOneOut, sk.LeaveOneGroupOut):
+        return [np.arange(count)]
+    if type(cv) in (*k_folds, sk.TimeSeriesSplit, sk.PredefinedSplit):
+        return _rounds(cv.get_n_splits(), count)
+    if type(cv) in (sk.RepeatedKFold, sk.RepeatedStratifiedKFold):
+        [columns] = _rounds(cv.get_n_splits(), count)
+        return np.split(columns, cv.n_repeats)
+    raise ValueError(
+        f"the {count} splits of this search cannot be made again, to see whether they overlap. "
+        f"Give them as hs.audit_trials(search, cv=list(splitter.split(X, y))). Or: {_RUN_IT_AGAIN}"
+    )
 
 
 def _rounds_of(splits: list[Any]) -> list[Indices]:
@@ -216,41 +213,3 @@ def _rounds_of(splits: list[Any]) -> list[Indices]:
             f"the test sets of this search overlap, so no score is held out. {_RUN_IT_AGAIN}"
         )
     return [np.array(columns) for columns in rounds]
-
-
-def _splits_of_stand_ins(splitter: Any, count: int) -> list[list[Any]]:
-    """A search does not keep its data, so split made-up data. Only the overlaps matter.
-
-    Small random test sets miss each other in much data, so little data is tried as well.
-    """
-    found = [_splits_of_stand_in(splitter, count, size) for size in (max(1000, 20 * count), count)]
-    if not any(found):
-        found.append(_splits_of_stand_in(splitter, count, 10**5))
-    found.append(_splits_of_stand_in(splitter, count, 2 * count))
-    return [splits for splits in found if splits]
-
-
-def _splits_of_stand_in(splitter: Any, count: int, size: int) -> list[Any]:
-    """The ``count`` splits of so many rows, or none if the splitter cannot make them."""
-    rows = np.arange(size)
-    X, y, groups = np.zeros((size, 1)), rows % 2, rows % (5 * count)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # that groups are not used
-            if splitter.get_n_splits(X, y, groups) == count:
-                return list(seeded(splitter, 0).split(X, y, groups))
-    except (ValueError, TypeError, LookupError, AttributeError):  # it needs other data
-        pass
-    return []
-
-
-def keeps_order(search: Any) -> bool:
-    """Whether the search's splitter only ever tests on rows that come after its training rows."""
-    splitter: Any = getattr(search, "cv", None)
-    if not is_splitter(splitter):
-        return False
-    try:
-        count = splitter.get_n_splits()
-    except (ValueError, TypeError):  # it depends on the data, as leaving one out does
-        return False
-    versions = _splits_of_stand_ins(splitter, count)
-    return bool(versions) and all(np.max(train) < np.min(test) for train, test in versions[0])

@@ -10,28 +10,27 @@ import pandas as pd
 
 from .._basics import Floats
 from .._tables import as_array
+from ._examples import plain
 from ._intervals import is_binary
-from ._trials import Trials, plain
+from ._table import Table
 
-# The words that, with a number, make the label of a fold or of an example: "Fold 3", "img_17".
-_FOLD_WORDS = {"fold", "folds", "split", "cv", "kfold"}
-_EXAMPLE_WORDS = {"example", "sample", "row", "point", "item", "case", "instance", "obs", "id"}
-_EXAMPLE_WORDS |= {"observation", "patient", "subject", "image", "img", "question", "document"}
-_SUMMARY_WORDS = {"total", "totals", "subtotal", "sum", "mean", "average", "avg", "median", "std"}
-_SUMMARY_WORDS |= {"sd", "stdev", "min", "max", "all", "overall", "count", "grand"}
-_MANY_IDS = 30  # so many scattered whole numbers are the ids of examples, and not a setting
-_UNKNOWN = "validation results"
+_MANY_IDS = 30  # so many rising numbers with gaps are the ids of examples, and not a setting
 _ADAPTIVE = "If the trials come from an adaptive tuner, such as Optuna's, use audit_tuner instead"
 
 
-def read_table(given: Any) -> Trials:
-    """A table with a row for each trial, and a value for each example or fold."""
+def as_frame(given: Any) -> Any:
+    """Any table with named columns, such as a dictionary or one of polars, as one of pandas."""
     if isinstance(given, Mapping):
-        given = pd.DataFrame(given)
+        return pd.DataFrame(given)
+    if hasattr(given, "columns") and not isinstance(given, pd.DataFrame):
+        return pd.DataFrame({name: list(given[name]) for name in given.columns})
+    return given
+
+
+def read_table(given: Any) -> Table:
+    """A table with a row for each trial, and a value for each example or fold."""
     is_frame = isinstance(given, pd.DataFrame)
-    frame = given if is_frame else pd.DataFrame(_two_dimensional(given), copy=False)
-    if is_frame:
-        frame = _without_blank_text(frame)
+    frame = _without_blank_text(given) if is_frame else pd.DataFrame(_array(given), copy=False)
     missing = frame.isna().to_numpy()
     if frame.columns.empty and len(frame):
         raise ValueError("the table has no columns: give pd.read_csv the file's separator, as sep=")
@@ -44,24 +43,25 @@ def read_table(given: Any) -> Trials:
     if not rows.all() or not columns.all():
         frame = frame.loc[rows, columns]
 
-    points = _UNKNOWN
-    if is_frame:
-        _refuse_rows_that_are_not_trials(frame)
-        points = _family_of_columns(frame)
+    family = _family_of_columns(frame) if is_frame else "#"
     values = numbers(frame)
-    _refuse_computed_margins(values)
+    _refuse_summaries(values, frame.index, has_labels=family != "#")
     refuse_pruned(values)
-    return Trials(
+    return Table(
         values=values,
         names=frame.index.tolist(),
-        points=points,
+        points="folds" if _says_fold(family) else "validation results",
+        read_as=(
+            f"The table's {len(values):,} rows were read as trials, and its {values.shape[1]:,} "
+            "columns as examples or folds that share no example."
+        ),
         ordered=_is_numbered(frame.index),
         positions=np.flatnonzero(rows),
         columns=columns,
     )
 
 
-def read_predictions(given: Any) -> Trials:
+def read_predictions(given: Any) -> Table:
     """Each trial's predictions. That there is one for each entry of y is checked later."""
     if isinstance(given, list):
         given = _equally_long(given)
@@ -71,7 +71,8 @@ def read_predictions(given: Any) -> Trials:
     if values.ndim < 2 or not values.size:
         raise ValueError(f"the predictions need a row per trial, but have shape {values.shape}")
     index = given.index if isinstance(given, pd.DataFrame) else pd.RangeIndex(len(values))
-    return Trials(values, index.tolist(), "examples", ordered=_is_numbered(index))
+    read_as = f"The {len(values):,} rows of predictions were read as trials."
+    return Table(values, index.tolist(), "examples", read_as, ordered=_is_numbered(index))
 
 
 def numbers(frame: pd.DataFrame) -> Floats:
@@ -98,7 +99,7 @@ def refuse_pruned(values: Floats) -> None:
         return
     patterns = np.unique(lost[partial], axis=0)
     patterns = patterns[patterns.sum(1).argsort()]
-    ends_early = (lost[partial, :-1] <= lost[partial, 1:]).all(1)
+    ends_early = lost[partial, -2:].all(1)  # one missing value is a failure, wherever it is
     are_nested = len(patterns) > 1 and (patterns[:-1] <= patterns[1:]).all()  # in any column order
     if ends_early.any() or are_nested:
         raise ValueError(
@@ -109,7 +110,7 @@ def refuse_pruned(values: Floats) -> None:
         )
 
 
-def _two_dimensional(given: Any) -> Floats:
+def _array(given: Any) -> Floats:
     if isinstance(given, list | tuple):
         given = _equally_long(given)
     try:
@@ -144,134 +145,114 @@ def _without_blank_text(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_numbered(index: pd.Index) -> bool:
-    """Whether the labels only count the rows, in order."""
-    is_counter = index.name is None or _words(index.name) <= {"trial", "number", "run"}
-    return is_counter and pd.api.types.is_integer_dtype(index) and index.is_monotonic_increasing
+    """Whether the labels only count the rows, in order. Named ones with gaps may be a setting."""
+    if not pd.api.types.is_integer_dtype(index) or not index.is_monotonic_increasing:
+        return False
+    return index.name is None or bool((np.diff(index) == 1).all())
 
 
-def _words(label: Any) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", str(label).lower()))
+def _pattern(label: Any, axis_name: Any = None) -> str:
+    """A label without its number: "Fold 3" and "fold_12" both give "fold #".
 
-
-def _pattern(label: Any) -> str:
-    """A label without its number: "Fold 3" and "fold_12" both give "fold #"."""
+    A bare number takes the name of its axis, which `pivot` leaves there.
+    """
     parts = re.findall(r"[^\W\d_]+|\d+", str(label).lower())
-    return " ".join("#" if part.isdigit() else part for part in parts)
+    pattern = " ".join("#" if part.isdigit() else part for part in parts)
+    return f"{_pattern(axis_name)} #" if pattern == "#" and axis_name is not None else pattern
 
 
-def _kind(pattern: str) -> str | None:
-    """What the labels of this pattern stand for, if that is plain."""
-    parts = pattern.split()
-    if parts.count("#") != 1:  # "repeat 2 fold 3" is a fold that overlaps others
-        return None
-    numbered = parts[parts.index("#") - 1]
-    if numbered in _FOLD_WORDS:
-        return "folds"
-    return "examples" if numbered in _EXAMPLE_WORDS else None
-
-
-def _patterns(labels: pd.Index) -> list[str]:
-    """Bare numbers take the name of their axis, which `pivot` leaves there."""
-    patterns = [_pattern(label) for label in labels]
-    name = "" if labels.name is None else _pattern(labels.name)
-    return [f"{name} #".strip() if pattern == "#" else pattern for pattern in patterns]
-
-
-def _refuse_rows_that_are_not_trials(frame: pd.DataFrame) -> None:
-    columns_say_so = any(_kind(pattern) for pattern in _patterns(frame.columns))
-    if not columns_say_so and all(_kind(pattern) for pattern in _patterns(frame.index)):
-        raise ValueError(
-            f"the rows, such as {frame.index.tolist()[0]!r}, are folds or examples, and should be "
-            "the trials: transpose the table, with table.T"
-        )
-    for name in frame.index.names:
-        if name is not None and _kind(f"{_pattern(name)} #") and frame.index.nlevels > 1:
-            raise ValueError(
-                f"the rows are split by {name!r}: pivot it, by table.unstack({name!r})"
-            )
-    for label in frame.index:
-        if isinstance(label, str) and _words(label) and _words(label) <= _SUMMARY_WORDS:
-            raise ValueError(
-                f"row {label!r} looks like a summary of the trials. Drop it, with "
-                f"table.drop(index={label!r}), or rename it if it is a trial"
-            )
+def _says_fold(pattern: str) -> bool:
+    """No value shows a fold. So its name is heeded, but only to withhold or to refuse."""
+    return bool(re.search(r"(fold|split) #", pattern))
 
 
 def _family_of_columns(frame: pd.DataFrame) -> str:
-    """What the columns are, if their labels are all of one family."""
+    """The pattern of the columns, whose labels must be the same words with one number."""
     labels = frame.columns.tolist()
-    patterns = _patterns(frame.columns)
-    known = Counter(pattern for pattern in patterns if pattern == "#" or _kind(pattern))
-    if not known:
-        raise ValueError(_why_no_family(frame))
-    family = known.most_common(1)[0][0]
+    patterns = [_pattern(label, frame.columns.name) for label in labels]
+    # "repeat 2 fold 3" has two numbers, and is a fold that overlaps others.
+    families = Counter(pattern for pattern in patterns if pattern.count("#") == 1)
+    family = max(families, key=families.__getitem__, default=None)
+    are_rows_folds = all(_says_fold(_pattern(row, frame.index.name)) for row in frame.index)
+    if family is None or (are_rows_folds and not _says_fold(family)):
+        raise _no_family(labels)
+
     strangers = [label for label, own in zip(labels, patterns, strict=True) if own != family]
     if strangers:
-        example = labels[patterns.index(family)]
         raise ValueError(
-            f"the columns {strangers[:8]} are not folds or examples, as {example!r} is. Make a "
-            "saved index, a name or a setting the index, and drop a summary: "
-            f"table.set_index({strangers[0]!r}) or table.drop(columns={strangers[:8]}). "
-            f"{_ADAPTIVE}"
+            f"the columns {strangers[:8]} are not folds or examples, as "
+            f"{labels[patterns.index(family)]!r} is. Make a saved index, a name or a setting the "
+            f"index, and drop a summary: table.set_index({strangers[0]!r}) or "
+            f"table.drop(columns={strangers[:8]}). {_ADAPTIVE}"
+        )
+    if _pattern(frame.index.name) == family:
+        raise ValueError(
+            f"{frame.index.name!r} is the index, but belongs with the columns: "
+            "use table.reset_index(), or read the file without index_col="
         )
     if not frame.columns.is_unique:
         twice = frame.columns[frame.columns.duplicated()].tolist()[0]
         raise ValueError(
             f"column {twice!r} is there twice: use table.loc[:, ~table.columns.duplicated()]"
         )
-    if family != "#":
-        return str(_kind(family))
-    counted = sorted(int(re.sub(r"\D", "", str(label))) for label in labels)
-    only_count = counted[0] <= 1 and counted[-1] - counted[0] <= len(counted)
-    if not only_count and len(counted) < _MANY_IDS:
-        raise ValueError(_why_no_family(frame))
-    return _UNKNOWN
+    steps = np.diff([float(re.sub(r"\D", "", str(label))) for label in labels])
+    if (steps > 0).all() and steps.sum() > len(labels) and len(labels) < _MANY_IDS:
+        raise _no_family(labels)
+    return family
 
 
-def _why_no_family(frame: pd.DataFrame) -> str:
-    labels = frame.columns.tolist()
-    if len(labels) == 1 and re.search(r"[;\t|]", str(labels[0])):
-        return f"the only column is {labels[0]!r}: give pd.read_csv the file's separator, as sep="
-    for position, label in enumerate(labels):
-        if _kind(f"{_pattern(label)} #") is None:
-            continue
-        if frame.iloc[:, position].is_unique:
-            return (
-                f"column {label!r} makes the rows folds or examples, and they should be the "
-                f"trials: transpose the table, with table.set_index({label!r}).T"
-            )
-        others = [other for other in labels if other != label]
-        return (
-            f"the table has a row for each trial and {label!r}. Give each trial one row, as by "
-            f"table.pivot(index={others[:-1]}, columns={label!r}, values={others[-1:][0]!r})"
-        )
-    return (
+def _no_family(labels: list[Any]) -> ValueError:
+    return ValueError(
         f"the columns {labels[:6]} are not plainly one family of folds or examples, such as "
-        "fold0, fold1, ... If they are trials, transpose the table, with table.T. If a title "
-        "stands above the header, read it with skiprows=. If each is a fold or an example, and no "
-        f"two overlap, give table.to_numpy(). {_ADAPTIVE}"
+        "fold0, fold1, ... If the rows are the folds, transpose the table, with table.T. If there "
+        "is a row for each trial and fold, pivot or unstack it. If the file was misread, give "
+        "pd.read_csv its sep=, or skiprows= for a title. If each column is a fold or an example, "
+        f"and no two overlap, give table.to_numpy(). {_ADAPTIVE}"
     )
 
 
-def _refuse_computed_margins(values: Floats) -> None:
-    """Find by their values a saved index, a total or a mean that has no label to show it."""
+def _refuse_summaries(values: Floats, index: pd.Index, has_labels: bool) -> None:
+    """Find by their values a saved index, and a row or a column that sums up the others."""
     if min(values.shape) < 3 or is_binary(values[:, :64]):
         return
-    first_column = values[:, 0]
-    if first_column[0] in (0, 1) and (np.diff(first_column) == 1).all():
-        if not (np.diff(values[:, 1]) == 1).all():
+    counts_rows = (np.diff(values[:, :2], axis=0) == 1).all(0)
+    if values[0, 0] in (0, 1) and counts_rows[0] and not counts_rows[1]:
+        raise ValueError(
+            "the first column counts the rows, as a saved index does: "
+            "drop it, with pd.DataFrame(table).iloc[:, 1:]"
+        )
+    rows, columns = values[:, :16], values[:16].T
+    last_row = f"last row ({index.tolist()[-1]!r})"
+    places = [(last_row, rows[-1], rows[:-1], ":-1")]
+    if not _is_numbered(index):  # a summary with a name may come first, or follow another
+        places.append((f"first row ({index.tolist()[0]!r})", rows[0], rows[1:], "1:"))
+        places.append((last_row, rows[-1], rows[:-2], ":-2"))
+    if not has_labels:
+        places.append(("last column", columns[-1], columns[:-1], ":, :-1"))
+    for place, line, others, the_rest in places:
+        if name := _summary_name(line, others):
             raise ValueError(
-                "the first column counts the rows, as a saved index does: "
-                "drop it, with pd.DataFrame(table).iloc[:, 1:]"
+                f"the {place} is the {name} of the others. Keep only those, with "
+                f"pd.DataFrame(table).iloc[{the_rest}]"
             )
-    sides = [("row", values[:, :64], ":-1"), ("column", values[:64].T, ":, :-1")]
-    for side, lines, the_rest in sides:
-        others, last = lines[:-1], lines[-1]
-        if not np.isfinite(lines).all() or (others == last).all(1).any():
-            continue
-        for summary in (np.sum, np.mean):
-            if np.allclose(summary(others, axis=0), last, rtol=1e-9, atol=0):
-                raise ValueError(
-                    f"the last {side} is the {summary.__name__} of the others: "
-                    f"drop it, with pd.DataFrame(table).iloc[{the_rest}]"
-                )
+
+
+def _summary_name(line: Floats, others: Floats) -> str | None:
+    """The summary of the ``others`` that this line equals, unless it equals one of them too."""
+    others = others[np.isfinite(others).all(1)]
+    if len(others) < 2:
+        return None
+    # A trial may come close to a mean, but not to a sum or a spread, so those may be rounded.
+    summaries = [
+        ("mean", others.mean(0), 1e-9),
+        ("sum", others.sum(0), 0.01),
+        ("standard deviation", others.std(0), 0.05),
+        ("standard deviation", others.std(0, ddof=1), 0.05),
+    ]
+    if len(np.unique(others[:16])) == others[:16].size:  # without ties, no trial matches these
+        summaries += [("maximum", others.max(0), 0), ("minimum", others.min(0), 0)]
+    for name, summary, tolerance in summaries:
+        slack = tolerance * np.abs(summary)
+        if (abs(line - summary) <= slack).all() and not (abs(others - line) <= slack).all(1).any():
+            return name
+    return None

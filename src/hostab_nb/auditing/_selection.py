@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._basics import Floats
+from .._basics import Floats, Mask, new_records
 from ._folds import Split
 
 
@@ -26,6 +26,13 @@ class Block:
     losses: Floats  # (trials, R, m)
 
 
+def records_of(losses: Floats, least: Floats | float = np.inf) -> tuple[Mask, Floats]:
+    """Which trials, along the first axis, beat ``least`` and all before them, and the records."""
+    finite = np.where(np.isfinite(losses), losses, np.inf)
+    before = np.concatenate([np.broadcast_to(least, finite[:1].shape), finite[:-1]])
+    return new_records(losses, np.minimum.accumulate(before))
+
+
 def best_so_far(
     split: Split, blocks: Iterable[Block], untuned: Floats, share_ties: bool = False
 ) -> Iterator[Scores]:
@@ -40,10 +47,8 @@ def best_so_far(
     winner_count = np.zeros(least.shape)
     scores = Scores(least, np.full(start.shape, np.nan), start)
     for block in blocks:
-        tuned = np.where(np.isfinite(block.tuned), block.tuned, np.nan)
-        records = np.fmin.accumulate(np.concatenate([least[None], tuned]))
-        better = tuned < records[:-1]
-        tied = (tuned == records[:-1]) & share_ties
+        better, records = records_of(block.tuned, least)
+        tied = share_ties & ~better & (block.tuned == records)
         for t, changed in enumerate((better | tied).any(axis=(1, 2)).tolist()):
             if changed:
                 losses = block.losses[t].take(split.points, 1)
@@ -52,7 +57,7 @@ def best_so_far(
                 if tied[t].any():  # a running mean over the tied winners
                     weights = tied[t] / np.maximum(winner_count, 1)
                     held += weights.repeat(split.sizes, 1) * (losses - held)
-                scores = Scores(records[t + 1], held, start)
+                scores = Scores(records[t], held, start)
             yield scores
         least = records[-1]
 
@@ -65,7 +70,6 @@ def rounded(means: Floats) -> Floats:
 
 def shares_won(tuned: Floats, share_ties: bool) -> Floats:
     """Each trial's share of the folds that chose it. ``tuned`` has the shape (trials, folds)."""
-    won = tuned == np.nanmin(tuned, axis=0)
-    if not share_ties:
-        won &= won.cumsum(0) == 1
+    better, records = records_of(tuned)
+    won = (tuned == records[-1]) & (better | share_ties)
     return np.asarray((won / won.sum(0)).mean(1))

@@ -11,10 +11,11 @@ from scipy.special import stdtrit
 
 from .._basics import Floats, Mask, keep_work, progress
 from . import _intervals as intervals
+from ._direction import Direction
 from ._folds import Split
-from ._intervals import ANY_VALUE, RISK, VARIANCE_INFLATION, VERDICT_WIDENING, Range
+from ._intervals import RISK, VARIANCE_INFLATION, VERDICT_WIDENING
 from ._report import Audit
-from ._selection import Scores
+from ._selection import Scores, records_of
 
 _BATCH = 2**15  # so many held-out losses are summed up in one go
 _COLUMNS = [
@@ -34,13 +35,13 @@ class Subject:
 
     tuner: str
     points: str = "validation points"
-    higher_is_better: bool = False  # if so, the scores come negated
-    has_start: bool = True
+    direction: Direction = Direction(False)  # if higher is better, the scores come negated
+    conditions: tuple[str, ...] = ()  # sentences on what was read, and how each fold was fitted
+    start: str | None = "the untuned start"  # what tuning is compared with, if anything
     ordered: bool = True  # whether it means anything to stop after some of the steps
     # The tuner's own loss at each step, if that is not its loss on the tuning points.
     claimed: Floats | None = None
     has_claim: bool = True  # False if all we have is the loss on the tuning points
-    value_range: Range = ANY_VALUE
     binary: bool | None = None  # whether values are 0 or 1; by default, as the held-out ones are
     precision: float = 2.0**-52
 
@@ -140,18 +141,17 @@ class _Tally:
 
     def first_near_the_best(self, losses: Floats, replica: int) -> int:
         """The first step within one standard error of the best, on the same held-out points."""
-        best = int(np.nanargmin(losses))
+        # A step that is behind an earlier one could only pass for being noisier.
+        *earlier, best = np.flatnonzero(records_of(losses)[0]).tolist()
         at_best = self.held[self.row_of_step[best]][replica]
         alive = np.ones(len(self.means.split.held), bool)
-        # A step that is behind an earlier one could only pass for being noisier.
-        before = np.fmin.accumulate(np.append(np.inf, losses[:best]))[:-1]
-        for step in np.flatnonzero(losses[:best] < before):
+        for step in earlier:
             difference = self.held[self.row_of_step[step]][replica] - at_best
             with np.errstate(all="ignore"):
                 stderr = self.means.with_stderr(difference, alive)[1]
             if losses[step] - losses[best] <= stderr:
                 return int(step)
-        return best
+        return int(best)
 
 
 def follow(
@@ -196,7 +196,7 @@ def _report(rows: Floats, steps: list[int], subject: Subject, first: _Tally, rep
         claimed = subject.claimed[None, : len(steps)]
     optimism = by_split["heldout_loss"] - claimed
     diverged = by_split["diverged"].max(0).astype(int)
-    sign = -1 if subject.higher_is_better else 1
+    sign = subject.direction.sign
     table = pd.DataFrame(
         {
             "step": steps,
@@ -212,18 +212,19 @@ def _report(rows: Floats, steps: list[int], subject: Subject, first: _Tally, rep
     )
 
     split = first.means.split
+    binary = subject.binary
+    if binary is None:
+        binary = intervals.is_binary(sign * first.held[-1][replica])
+    value_range = (0.0, 1.0) if binary else subject.direction.value_range
     interval, enough = (math.nan, math.nan), None
     if not diverged[-1]:
         estimate = float(sign * mean["heldout_loss"][-1])
         margin = float(mean["heldout_margin"][-1])
-        binary = subject.binary
-        if binary is None:
-            binary = intervals.is_binary(sign * first.held[-1][replica])
         if binary:
             units = split.units[np.unique(split.points)]
             interval = intervals.interval_of_share(estimate, margin, units)
         else:
-            interval = intervals.interval_of_mean(estimate, margin, subject.value_range)
+            interval = intervals.interval_of_mean(estimate, margin, value_range)
         if subject.ordered:
             losses = np.where(diverged, np.nan, mean["heldout_loss"])
             enough = steps[first.first_near_the_best(losses, replica)]
@@ -234,8 +235,11 @@ def _report(rows: Floats, steps: list[int], subject: Subject, first: _Tally, rep
         folds=len(split.held),
         tuning_size=split.tuning_size,
         optimisms=tuple(optimism[:, -1].tolist()),
-        higher_is_better=subject.higher_is_better,
-        has_start=subject.has_start,
+        higher_is_better=subject.direction.higher_is_better,
+        value_range=value_range,
+        compared_with=subject.start,
+        conditions=subject.conditions,
+        groups=int(split.units.max()) + 1,
         points=subject.points,
         has_claim=subject.has_claim,
         interval=interval,

@@ -1,88 +1,156 @@
-"""The trials that `audit_trials` was given, whatever form they came in."""
+"""Read the arguments of `audit_trials` into one record, which is all that the audit sees."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from numbers import Integral
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
-from .._basics import Indices, Mask, whole_number
-from ._intervals import ANY_VALUE, Range
+from .._basics import CHECKS, Floats, Indices, Mask, generator, whole_number
+from .._tables import require_same_rows
+from . import _intervals as intervals
+from ._copies import with_copied_columns_joined
+from ._direction import Direction, decide, of_metric
+from ._examples import dense, is_estimator
+from ._folds import Split, units_of
+from ._metrics import Metric, Predictions, require_metric
+from ._read_search import is_results, read_results, read_search
+from ._read_table import as_frame, read_predictions, read_table
+from ._selection import Block, rounded
+from ._table import Table
 
 
 @dataclass(frozen=True)
 class Trials:
-    values: NDArray[Any]  # a row for each trial: its values, or its predictions
-    names: list[Any]  # for each trial its parameters, its label or its position
-    points: str  # what the columns are: "folds", "examples" or, if unknown, "validation results"
-    ordered: bool  # whether the rows may be taken as the order in which they were tried
-    higher_is_better: bool | None = None  # if the input itself says so
-    first_wins: bool = False  # whether ties went to the first row, in this order of the rows
-    rounds: list[Indices] | None = None  # of repeated folds: the columns of each repetition
-    value_range: Range = ANY_VALUE
-    kept: int | None = None  # the row that the search kept, if it says so
-    defaults: Mapping[str, Any] | None = None  # the parameters of a search's untuned estimator
-    positions: Indices | None = None  # of the rows in the input, if empty ones were dropped
-    columns: Mask | None = None  # which of the input's columns are not empty
+    table: Table
+    direction: Direction
+    losses: Floats  # each trial's value on all the columns, as a loss; NaN if it failed
+    block: Callable[[Indices, Split], Block]  # the losses of these rows, in this split
+    block_size: int  # how many rows to score in one go
+    units: Indices  # for each column its group
+    order: Indices  # in which the rows are taken
+    start: int | None  # the row of the untuned default
+    binary: bool  # whether every value is 0 or 1
+    is_mean: bool  # whether a trial's value is a mean over the columns
 
-    def row_of(self, start: Any) -> int:
-        """The row that ``start`` names: by parameters, by label or by position."""
-        if isinstance(start, Mapping):
-            return self._row_with(start)
-        labelled = [row for row, name in enumerate(self.names) if _same(name, start)]
-        if not isinstance(start, Integral):
-            if len(labelled) != 1:
-                raise ValueError(
-                    f"start={start!r} is the label of {len(labelled)} trials: give one trial's "
-                    f"label, parameters or position. The first trial is {self.names[0]!r}"
-                )
-            return labelled[0]
-        positions = np.arange(len(self.names)) if self.positions is None else self.positions
-        placed = np.flatnonzero(positions == start).tolist()
-        if len(set(labelled + placed)) > 1:
+
+def read_trials(
+    given: Any,
+    groups: Any,
+    start: Any,
+    seed: int,
+    told: bool | None,
+    y: Any,
+    metric: Metric | None,
+    cv: Any,
+    value_range: Any,
+) -> Trials:
+    table = _read(given, y, metric, groups, cv)
+    values, failed = table.values, _failed(table)
+    count, m = values.shape[:2]
+    start_row = None if start is None else table.row_of(start)
+    if start_row is not None and failed[start_row]:
+        raise ValueError("the start has a NaN or infinity")
+    y = _one_per_column("y", dense(y) if hasattr(y, "toarray") else y, given, table)
+    units = units_of(_one_per_column("groups", groups, given, table), m, [y])
+
+    if metric is None:
+        source = "a table" if table.higher_is_better is None else "this search"
+        higher_is_better = decide(told, table.higher_is_better, source, "audit_trials(table")
+        binary = intervals.is_binary(values[:, :64]) and intervals.is_binary(values)
+        known = Direction(higher_is_better, (0.0, 1.0) if binary else table.value_range)
+        direction = _within(value_range, known, values)
+        binary = binary and direction.value_range == (0, 1)
+        cells = np.multiply(values, direction.sign, order="C")
+        cells[failed] = 0  # kept finite, which is faster: these rows are never chosen
+        losses = np.where(failed, np.nan, cells.mean(1))
+        block, block_size = partial(_block, cells, failed), 100
+        if table.points != "folds":
+            units = with_copied_columns_joined(units, values, has_groups=groups is not None)
+    else:
+        predictions = Predictions(values, dense(y), metric, failed)
+        wholes = predictions.values(np.arange(count), np.arange(m))
+        call = "audit_trials(predictions, y=y, metric=..."
+        known = of_metric(metric, predictions.y, values[failed.argmin()], wholes, told, call)
+        direction, binary = _within(value_range, known, wholes), False
+        losses = direction.sign * wholes
+        block = partial(predictions.block, sign=direction.sign, whole=losses)
+        block_size = 100 if predictions.is_auc else 1  # so that a slow metric can be stopped
+
+    order = np.arange(count)
+    if table.kept is None and _is_sorted(losses):
+        # That order was made from the held-out scores too, so it must play no part. A shuffle by
+        # the seed alone would not do: it would put the same ranks first in every table.
+        checksum = zlib.crc32(np.sort(rounded(losses)).tobytes())
+        order = generator(whole_number("seed", seed, 0), CHECKS, checksum).permutation(count)
+        table = replace(table, ordered=False, first_wins=False)
+    is_mean = metric is None
+    return Trials(
+        table, direction, losses, block, block_size, units, order, start_row, binary, is_mean
+    )
+
+
+def _read(given: Any, y: Any, metric: Metric | None, groups: Any, cv: Any) -> Table:
+    if (y is None) != (metric is None):
+        raise ValueError("give y and metric together, with predictions in place of losses")
+    if metric is not None:
+        require_metric(metric)
+    if not is_results(given):
+        given = as_frame(given)
+    if is_estimator(given) or is_results(given):
+        if groups is not None or metric is not None:
             raise ValueError(
-                f"start={start} is the position of one row and the label of another. For the label "
-                f"give table.rename(index=str) and start='{start}', and for the position give "
-                "table.reset_index(drop=True)"
+                "a search's columns are its folds: give groups and metric to the search"
             )
-        if not labelled and not placed:
-            whole_number("start", start, 0, positions[-1])
-            raise ValueError(f"start={start} is an empty row")
-        return (labelled + placed)[0]
-
-    def _row_with(self, start: Mapping[str, Any]) -> int:
-        if not isinstance(self.names[0], dict):
-            raise TypeError("this table has no parameters: give start as a row's label or position")
-        # A parameter that is left out has its default, and one that no trial sets must have it.
-        defaults = dict(self.defaults or {})
-        searched = set().union(*self.names)
-        wanted = defaults | dict(start)
-        keys = searched | (set(start) if defaults else searched & set(start))
-        rows = []
-        for row, parameters in enumerate(self.names):
-            own = defaults | parameters
-            if all(_same(own.get(key), wanted.get(key)) for key in keys):
-                rows.append(row)
-        if not rows:
-            asked = {key: wanted.get(key) for key in sorted(searched | set(start))}
-            raise ValueError(
-                f"no trial has the parameters {asked}. Put them in the search, or compare with any "
-                "default by hs.audit_tuner(search, (X, y), start=...)"
-            )
-        return rows[0]
+        return read_search(given, cv) if is_estimator(given) else read_results(given, cv)
+    if cv is not None:
+        raise ValueError("cv is for a saved cv_results_, with columns such as split0_test_score")
+    return read_table(given) if metric is None else read_predictions(given)
 
 
-def _same(first: Any, second: Any) -> bool:
-    """Whether two labels or settings are equal. Estimators are equal if they print alike."""
-    if np.isscalar(first) and np.isscalar(second):
-        return bool(first == second) or str(first) == str(second) == "nan"
-    return repr(first) == repr(second) or str(first) == str(second)
+def _failed(table: Table) -> Mask:
+    values = table.values
+    lost = ~np.isfinite(values) if values.dtype == float else pd.isna(values)
+    failed = np.asarray(lost.reshape(len(values), -1).any(1))
+    if failed.all():
+        raise ValueError("every trial has a NaN or infinity")
+    return failed
 
 
-def plain(value: Any) -> Any:
-    """A tensor as NumPy can read it, without importing torch. Anything else stays as it is."""
-    if not hasattr(value, "detach"):
-        return value
-    return (value.double() if value.is_floating_point() else value).detach().cpu().numpy()
+def _one_per_column(name: str, given: Any, frame: Any, table: Table) -> Any:
+    """``y`` or ``groups``, without the entries of the columns that were dropped as empty."""
+    if given is None:
+        return None
+    require_same_rows(name, given, getattr(frame, "columns", None))
+    count, m = table.values.shape[:2]
+    if len(given) == m:
+        return given
+    if table.columns is not None and len(given) == len(table.columns):
+        return np.asarray(given)[table.columns]
+    hint = "the table looks transposed" if len(given) == count else "give one for each"
+    raise ValueError(f"{name} has {len(given)} entries, for {m} columns: {hint}")
+
+
+def _within(value_range: Any, known: Direction, values: Floats) -> Direction:
+    """The caller's range, if there is one, in place of the known one."""
+    if value_range is None:
+        return known
+    checked = intervals.checked_range(value_range)
+    intervals.require_within(values, checked)
+    return replace(known, value_range=checked)
+
+
+def _block(cells: Floats, failed: Mask, rows: Indices, split: Split) -> Block:
+    is_run = (np.diff(rows) == 1).all()
+    part = cells[rows[0] : rows[-1] + 1] if is_run else cells[rows]  # a view, if it can be
+    tuned = np.where(failed[rows, None], np.nan, rounded(split.tuning_means(part)))
+    return Block(tuned[:, None], part[:, None])
+
+
+def _is_sorted(losses: Floats) -> bool:
+    steps = np.diff(rounded(losses[np.isfinite(losses)]))
+    one_way = (steps >= 0).all() or (steps <= 0).all()
+    return bool(len(steps) > 1 and steps.any() and one_way)

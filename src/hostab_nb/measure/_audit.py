@@ -21,6 +21,12 @@ from ..auditing import (
 from ..problem import SGD, Adam, PerReplica, Problem
 from ._folds import scores_of_runs, scores_of_search
 
+# What the report says of how each fold was run.
+_REFITTED = "θ, tuned or not, was then trained on the training set and the fold's tuning points."
+_NOT_REFITTED = "To ask whether tuning beat training on everything, give refit=True."
+_RESPLIT = "Each step split the training and tuning points afresh."
+_NOT_RESPLIT = "The training and tuning points were not re-split."
+
 
 @overload
 def audit(
@@ -130,7 +136,12 @@ def audit(
     else:
         paths = scores_of_search(setup, tuner.candidates, splits)
 
-    subject = Subject("UD" if outer else "CV", precision=torch.finfo(setup.lam0[0].dtype).eps)
+    subject = Subject(
+        tuner="UD" if outer else "CV",
+        conditions=(_RESPLIT if resplit else _NOT_RESPLIT, _REFITTED if refit else _NOT_REFITTED),
+        start=f"the untuned start trained on {'both sets' if refit else 'the training set alone'}",
+        precision=torch.finfo(setup.lam0[0].dtype).eps,
+    )
     reports = follow(splits, paths, steps, subject, every)
     if all(report.table.diverged.iloc[-1] == report.folds for report in reports):
         raise Diverged(
