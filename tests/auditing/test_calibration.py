@@ -1,7 +1,7 @@
 """The audit against exact risks. Run as a script, this file chooses the verdict's widening.
 
 The rule: take the least factor, in steps of 0.25, at which the verdict is wrong in at most 10% of
-the runs of every setting below. The chapter "Your own problem" checks it on other problems.
+the runs of every setting below. benchmarks/audit_optimism.py checks it on other problems.
 """
 
 import itertools

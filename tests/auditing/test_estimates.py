@@ -2,8 +2,7 @@
 
 It asks for a bias of at most a third of the best validation figure's, and a coverage of at least
 92%. Each setting and the seed were fixed before their results were seen. The interval's factor
-was not, so the page "Your own problem" checks it on another seed. Run as a script, this file
-prints the table.
+was not, so as a script this file prints the table of README.md from another seed.
 """
 
 from functools import cache
@@ -124,8 +123,20 @@ def digits(rng):
     return of_table(val, holdout.mean(1))
 
 
-def marks(setting, runs=RUNS):
-    rng, rows = np.random.default_rng(SEED), []
+def classifiers(rng, risks):
+    return of_table(rng.random((len(risks), M)) < risks[:, None], risks)
+
+
+def accurate(rng):
+    return classifiers(rng, rng.uniform(0.015, 0.025, T))
+
+
+def one_good_trial(rng):
+    return classifiers(rng, np.append(np.full(999, 0.5), 1 / 3))
+
+
+def marks(setting, runs=RUNS, seed=SEED):
+    rng, rows = np.random.default_rng(seed), []
     for _ in range(runs):
         report, own, truth = setting(rng)
         low, high = report.interval
@@ -155,5 +166,6 @@ def test_heavy_tails_defeat_the_interval_but_not_the_estimate():
 
 
 if __name__ == "__main__":
-    settings = [equal, *VALID, groups_ignored, adaptive_as_a_list, heavy_tails]
-    print(pd.DataFrame({each.__name__: marks(each) for each in settings}).T.round(3))
+    settings = [equal, *VALID, accurate, one_good_trial]
+    settings += [groups_ignored, adaptive_as_a_list, heavy_tails]
+    print(pd.DataFrame({each.__name__: marks(each, seed=0) for each in settings}).T.round(3))

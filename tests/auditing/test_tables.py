@@ -94,6 +94,10 @@ def test_anything_else_is_named_with_a_line_that_mends_it(table, cause):
         (TABLE.set_axis([f"depth{2**j}" for j in range(5)], axis=1), "not plainly one family"),
         (TABLE.add_prefix("repeat1_"), "not plainly one family"),
         (TABLE.join(TABLE.add_prefix("train_")), "train_fold0"),
+        (
+            pd.read_csv(io.StringIO("Errors,,,,,\n" + LONG.unstack().to_csv()), index_col=0),
+            "skiprows",
+        ),
         (LONG.to_frame("loss"), "unstack"),
         (TABLE.mask(TABLE > [1, 1, 0.3, 0.3, 0.3]), "pruned.*audit_tuner"),
         (TABLE.mask(TABLE > [0.3, 1, 0.3, 1, 1]), "pruned.*audit_tuner"),

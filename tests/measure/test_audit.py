@@ -288,7 +288,12 @@ def test_the_advice_is_the_least_held_out_loss_and_not_enough():
     report = direct(lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(30, lr=0.1))
     least = report.table.step[report.table.heldout_loss.idxmin()]
     assert report.enough < least < 30
-    assert f"best after {least} outer steps: if you stop early" in report._repr_markdown_()
+    assert f"best after {least} outer steps, but is not clearly worse" in report._repr_markdown_()
+    # Each step overshoots more than the last.
+    report = direct(lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(6, lr=lambda t: 0.5 * t))
+    least = report.table.step[report.table.heldout_loss.idxmin()]
+    assert f"best after {least} outer step" in report._repr_markdown_()
+    assert "clearly worse at the end: stop there" in report._repr_markdown_()
 
 
 def test_the_report_says_what_tuning_was_compared_with():

@@ -131,7 +131,8 @@ def classes_of(y: Any) -> Indices | None:
     if y.ndim != 1:
         return None
     classes = pd.factorize(y, use_na_sentinel=False)[0]
-    return np.where(np.bincount(classes)[classes] > 1, classes, len(y))
+    repeats = np.bincount(classes)[classes] > 1
+    return np.where(repeats, classes, len(y)) if repeats.any() else None
 
 
 def random_splits(

@@ -124,11 +124,11 @@ class _Function:
             return self._values(self.start_output[held], held)
         if self.start is None:
             return None
-        from sklearn.model_selection import cross_val_score
+        from sklearn.base import clone
 
-        X, fold = self.examples.members[0], [(tuning, held)]
-        options = {"cv": fold, "scoring": self.start_scorer, "error_score": "raise"}
-        return np.asarray(cross_val_score(self.start, X, self.y, **options))
+        model = clone(self.start).fit(*self.examples.part(tuning))
+        X, _ = self.examples.part(held)
+        return np.array([self.start_scorer(model, X, self.y[held])], float)
 
 
 def _output(score: Any, examples: Examples, points: Indices, metric: Metric | None) -> NDArray[Any]:

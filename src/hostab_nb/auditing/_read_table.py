@@ -172,6 +172,7 @@ def _family_of_columns(frame: pd.DataFrame) -> str:
     patterns = [_pattern(label, frame.columns.name) for label in labels]
     # "repeat 2 fold 3" has two numbers, and is a fold that overlaps others.
     families = Counter(pattern for pattern in patterns if pattern.count("#") == 1)
+    del families["unnamed #"]  # what pandas calls a column whose header is empty
     family = max(families, key=families.__getitem__, default=None)
     are_rows_folds = all(_says_fold(_pattern(row, frame.index.name)) for row in frame.index)
     if family is None or (are_rows_folds and not _says_fold(family)):

@@ -280,8 +280,8 @@ def _verdict(report: Audit) -> _Finding:
         before = _value(report, last.heldout_loss - last.change)
         margin = _rounded(last.margin) if last.change else "0"
         evidence = (
-            f"From {before} for {report.compared_with}, the held-out {_value_name(report)} changed by "
-            f"{_rounded(last.change, '+')} ± {margin}."
+            f"From {before} for {report.compared_with}, the held-out {_value_name(report)} "
+            f"changed by {_rounded(last.change, '+')} ± {margin}."
         )
         headline = f"Tuning {report.verdict}."
         if report.verdict == "cannot be told":
@@ -295,15 +295,18 @@ def _verdict(report: Audit) -> _Finding:
 
 
 def _when_to_stop(report: Audit) -> str:
-    """At the best held-out value. To stop at `enough` gives up gains that are real but noisy."""
+    """Only a clear turn for the worse is a reason to stop: a flat curve may hide real gains."""
     table = report.table[report.table.diverged == 0]
     held = table.heldout_loss.to_numpy()
-    best = int(table.step.iloc[held.argmax() if report.higher_is_better else held.argmin()])
+    best = table.iloc[int(held.argmax() if report.higher_is_better else held.argmin())]
+    last = table.iloc[-1]
     was_best = f"The held-out {_value_name(report)} was best"
-    if best == table.step.iloc[-1]:
-        return f"{was_best} at the last {_step_name(report)}, so do not stop earlier."
-    when = f"after {_count(best, _step_name(report))}" if best else "at the start"
-    return f"{was_best} {when}: if you stop early, stop there."
+    if best.step == last.step:
+        return f"{was_best} at the last {_step_name(report)}."
+    when = f"after {_count(int(best.step), _step_name(report))}" if best.step else "at the start"
+    if abs(last.heldout_loss - best.heldout_loss) > last.margin:
+        return f"{was_best} {when}, and is clearly worse at the end: stop there."
+    return f"{was_best} {when}, but is not clearly worse at the end."
 
 
 def _default(report: Audit) -> str:

@@ -22,7 +22,10 @@ from ..problem import SGD, Adam, PerReplica, Problem
 from ._folds import scores_of_runs, scores_of_search
 
 # What the report says of how each fold was run.
-_REFITTED = "θ, tuned or not, was then trained on the training set and the fold's tuning points."
+_REFITTED = (
+    "θ, tuned or not, was then trained on the training set and the fold's tuning points. For a "
+    "final model, stop where the held-out loss was best, and train on both sets."
+)
 _NOT_REFITTED = "To ask whether tuning beat training on everything, give refit=True."
 _RESPLIT = "Each step split the training and tuning points afresh."
 _NOT_RESPLIT = "The training and tuning points were not re-split."
