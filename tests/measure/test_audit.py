@@ -180,7 +180,7 @@ def test_a_diverged_fold_is_counted_and_withholds_the_verdict():
 
 def test_losing_every_fold_names_the_remedy():
     problem = replace(RIDGE, lam_bounds=None, outer_loss=lambda *args: squared(*args) - args[0][0])
-    with pytest.raises(hs.Diverged, match="inner level diverged.*lam_bounds"):
+    with pytest.raises(hs.Diverged, match="all 5 replicas were lost.*lam_bounds"):
         hs.audit(problem, TRAIN, VAL, inner=hs.SGD(100, 0.1), outer=hs.SGD(5, lr=10.0))
     with pytest.raises(hs.Diverged, match="every fold.*lam_bounds"):
         direct(lambda lam, z: (z + lam).log(), np.ones(5), candidates=[-2.0])
@@ -289,8 +289,8 @@ def test_the_advice_is_the_least_held_out_loss_and_not_enough():
     least = report.table.step[report.table.heldout_loss.idxmin()]
     assert report.enough < least < 30
     assert f"best after {least} outer steps, but is not clearly worse" in report._repr_markdown_()
-    # Each step overshoots more than the last.
-    report = direct(lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(6, lr=lambda t: 0.5 * t))
+    # From the third step on, each overshoots more than the last.
+    report = direct(lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(8, lr=lambda t: 0.25 if t <= 2 else 1.3))
     least = report.table.step[report.table.heldout_loss.idxmin()]
     assert f"best after {least} outer step" in report._repr_markdown_()
     assert "clearly worse at the end: stop there" in report._repr_markdown_()
