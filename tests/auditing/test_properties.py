@@ -229,3 +229,12 @@ def test_an_error_rate_is_no_claim_about_an_accuracy():
     with pytest.raises(ValueError, match="claimed=0.88"):
         hs.audit_tuner(**given, claimed=0.12)
     assert hs.audit_tuner(**given, claimed=0.88).table.val_loss.item() == 0.88
+
+
+def test_the_bic_is_a_sum_too():
+    def bic(model, X):
+        return -model.bic(X)
+
+    search = selection.GridSearchCV(*CASES["no y"][:2], cv=2, scoring=bic)
+    with pytest.raises(ValueError, match="is a sum"):
+        hs.audit_tuner(search, (X[:, :2],), FOLDS)

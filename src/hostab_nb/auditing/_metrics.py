@@ -40,11 +40,12 @@ def value_of(metric: Metric, y: Any, predictions: Any) -> float:
 
 
 def refuse_sum(score: Callable[..., float], data: Sequence[Any], remedy: str) -> None:
-    """Sets of different sizes are compared, so a score must not double when each row does."""
-    twice = np.arange(row_count(data[0])).repeat(2)
-    value = score(*data)
-    doubled = score(*(take(member, twice) for member in data))
-    if value and math.isfinite(value) and math.isclose(doubled, 2 * value, rel_tol=1e-4):
+    """Sets of different sizes are compared, so a score must not grow in step with the rows."""
+    rows = np.arange(row_count(data[0]))
+    once, twice, thrice = (score(*(take(x, rows.repeat(n)) for x in data)) for n in (1, 2, 3))
+    growth = twice - once
+    # A sum may have a small term that grows more slowly, as the BIC has.
+    if abs(growth) > abs(once) / 4 and math.isclose(thrice - twice, growth, rel_tol=0.2):
         raise ValueError(
             "this score is a sum over the examples, so folds of different sizes cannot be "
             f"compared. Take the mean, as in {remedy}"

@@ -30,6 +30,8 @@ def read_estimator(
 ) -> Tuner:
     if len(examples.members) > 2:
         raise ValueError("for a search, val must be (X, y) or (X,): give weights as params=")
+    if isinstance(scoring, Mapping | list | tuple | set):
+        raise TypeError("scoring must be one scorer, such as scoring='f1'")
     for name, value in params.items():
         require_same_rows(f"params[{name!r}]", value, row_labels(examples.members))
     if isinstance(start, Mapping) and hasattr(model, "estimator"):
