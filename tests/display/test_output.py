@@ -129,6 +129,21 @@ def test_text_that_no_longer_fits_fails_a_test_but_only_tells_a_reader(check, ou
     assert sum("default settings" in x["data"].get("text/plain", "") for x in outputs) == 1
 
 
+@pytest.mark.parametrize(
+    ("values", "digits", "wanted"),
+    [
+        ([0.67, 0.682, 1.08], 3, ["0.670", "0.682", "1.08"]),
+        ([0.99996], 4, ["1.000"]),
+        ([0.5, -0.25, 0.0], 4, ["0.50", "−0.25", "0.00"]),
+        ([1.0, 20.0], 4, ["1", "20"]),
+        ([0.001234, 123.4, 54321.0, 1e-9], 4, ["0.001234", "123.4", "54,321", "10⁻⁹"]),
+    ],
+)
+def test_a_column_keeps_its_decimals(outputs, values, digits, wanted):
+    display.table(pd.DataFrame({"x": values}), digits=digits)
+    assert [entry.text for entry in rendered(outputs[0]).find_all("td")] == wanted
+
+
 def test_a_table_writes_each_kind_of_entry(outputs):
     entries = {
         "1,000": 1000,

@@ -151,14 +151,15 @@ def table(frame: pd.DataFrame, *, digits: int = 4) -> None:
 
     Args:
         frame: The table. Its index is shown unless it is unnamed and made of integers.
-        digits: Significant digits of the floats.
+        digits: Significant digits of the floats. Zeros at the end stay, unless no entry of the
+            column needs that many decimals.
 
     Examples:
         >>> table(pd.DataFrame({"$K$": [1, 1000], "gap": [0.123456, 2.0]}))
         | $K$ | gap |
         | --: | --: |
         | 1 | 0.1235 |
-        | 1,000 | 2 |
+        | 1,000 | 2.000 |
     """
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"frame must be a DataFrame, not {type(frame).__name__}: wrap it in one")
@@ -168,9 +169,30 @@ def table(frame: pd.DataFrame, *, digits: int = 4) -> None:
     rows = [
         [_entry(name, digits) for name in frame.columns],
         ["--:" if pd.api.types.is_numeric_dtype(kind) else ":--" for kind in frame.dtypes],
-        *([_entry(value, digits) for value in row] for row in frame.itertuples(index=False)),
     ]
+    columns = [_column(values, digits) for _, values in frame.items()]
+    rows += map(list, zip(*columns, strict=True))
     say("\n".join(f"| {' | '.join(row)} |" for row in rows))
+
+
+def _column(column: pd.Series, digits: int) -> list[str]:
+    """Write a column's entries, so that 0.67 stands as 0.670 beside 0.682."""
+    values = column.tolist()
+    entries = [_entry(value, digits) for value in values]
+    if not pd.api.types.is_float_dtype(column):  # its entries need not be of one kind
+        return entries
+    allowed = {}  # for each float without a power of ten, the decimals that `digits` gives it
+    needed = 0
+    for i, value in enumerate(values):
+        if re.fullmatch(r"−?[\d,.]+", entries[i]):
+            exponent = int(f"{value:.{digits - 1}e}".partition("e")[2])
+            allowed[i] = max(0, digits - 1 - exponent)
+            is_exact = math.isclose(value, float(f"{value:.{digits}g}"), rel_tol=1e-12)
+            needed = max(needed, len(entries[i].partition(".")[2]) if is_exact else allowed[i])
+    for i, decimals in allowed.items():
+        decimals = min(decimals if values[i] else digits, needed)
+        entries[i] = f"{values[i] + 0.0:,.{decimals}f}".replace("-", "−")
+    return entries
 
 
 def _number(value: float, digits: int = 4) -> str:
