@@ -10,6 +10,7 @@ from matplotlib.colors import to_hex, to_rgb
 
 import hostab_nb as hs
 from hostab_nb import display
+from hostab_nb.display._plotted import plotted
 from hostab_nb.display.figures import curves, draw, explore
 
 
@@ -71,7 +72,32 @@ def test_seeds_are_averaged_and_diverged_runs_left_out():
     results = pd.concat([run(1), run(2, seed=1), run(6, seed=2), run(99, seed=3, diverged=True)])
     end = curves("mine", results).iloc[-1]
     assert end[["seeds", "val_loss", "val_loss_low", "val_loss_high"]].tolist() == [3, 3, 1, 6]
-    assert draw("mine", results).subfigs[0].get_suptitle() == "UD on data reweighting, 3 seeds"
+    for slide in (False, True):
+        fig = draw("mine", results, slide=slide)
+        assert fig.subfigs[0].get_suptitle() == "UD on data reweighting, 3 seeds"
+        assert fig.get_supxlabel().endswith("flatters the curves: 1 of 4 seeds.")
+    assert not draw("mine", run()).get_supxlabel()
+
+
+def test_a_curve_that_lost_every_seed_is_named():
+    at_once = run(K=128, diverged=True, m=np.nan, val_loss=np.nan).head(1)
+    results = pd.concat([run(), run(seed=1), at_once, at_once, at_once.assign(seed=1)])
+    assert (
+        draw("mine", results).get_supxlabel().split(":")[1].split()
+        == "2 of 2 seeds (K=128).".split()
+    )
+
+
+def test_a_toy_run_that_lost_some_replicas_shows_the_others():
+    toy = {"task": "toy", "task_args": '{"replicas": 5}', "diverged": True}
+    results = pd.concat(run(seed, seed=seed, **toy) for seed in (5, 6, 9))
+    assert curves("mine", results).iloc[-1][["seeds", "val_loss_high"]].tolist() == [3, 9]
+    assert draw("mine", results).get_supxlabel().endswith("2 of 5 seeds.")
+
+
+@pytest.mark.parametrize("figure", ["g1-cv", "g2", "g3", "g4"])
+def test_every_series_of_a_drawn_figure_has_a_name(recorded, figure):
+    assert not plotted(draw(figure, recorded)).series.str.startswith("unnamed").any()
 
 
 def through_csv(results):
@@ -185,6 +211,7 @@ def test_a_recorded_figure_fits_a_phone_and_no_labels_overlap(recorded, figure):
     ("call", "message"),
     [
         (lambda: draw("g3", run()), "no finished run of 'g3'; their figures: mine"),
+        (lambda: draw("mine", run()[["step", "val_loss"]]), r"run\.history\.plot\(x="),
         (lambda: draw("mine", run(diverged=True)), "no finished run"),
         (lambda: draw("mine", pd.concat(run(trial=i) for i in range(31))), r"in \['trial'\]"),
         (lambda: explore("A caption.", task="dr", K=1), "choose from"),

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import hostab_nb as hs
-from hostab_nb.experiments import _runner, learned_weights, load, run
+from hostab_nb.experiments import _runner, _store, learned_weights, load, run
+from hostab_nb.experiments._work import Progress
 
 from .test_store import CV, UD, folder, pristine, tables  # noqa: F401
 
@@ -36,6 +37,29 @@ def test_other_files_change_nothing(pristine, folder, habit):
     HABITS[habit](folder)
     pd.testing.assert_frame_equal(load(folder), load(pristine))
     assert set(run([UD, replace(UD, seed=1)], folder, quiet=True).seed) == {0, 1}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("place", [".", "other machine/g1-ud", "a/b/c"])
+def test_runs_at_any_depth_are_loaded(pristine, folder, place):
+    (folder / place).mkdir(parents=True, exist_ok=True)
+    for path in list((folder / "g1-ud").iterdir()):
+        path.rename(folder / place / path.name)
+    found, wanted = (load(x).sort_values(["figure", "K", "step"]) for x in (folder, pristine))
+    assert found.val_loss.tolist() == wanted.val_loss.tolist()
+    assert learned_weights(UD.name, folder).equals(learned_weights(UD.name, pristine))
+
+
+def test_copies_with_other_numbers_are_all_loaded_and_named(pristine, folder):
+    row = {"K": 3, "m": 20, "seed": 0, "step": 6, "val_loss": 7.0, "test_loss": 8.0}
+    other = Progress(6, [[0.0]], [row], status="finished")
+    _store.save(folder, "elsewhere/dr-ud-K3-seed0", UD, other, "cpu")
+    with pytest.warns(UserWarning, match=f"other numbers.*elsewhere/dr-ud-K3-seed0, {UD.name}"):
+        results = load(folder)
+    assert len(results) == len(load(pristine)) + 1 and results.val_loss.max() == 7
+    with pytest.raises(ValueError, match="other numbers at step 6 .one is"):
+        hs.display.figures.draw("g1-ud", results)
+    assert set(run([UD], folder, quiet=True).run) == {UD.name}
 
 
 def test_merged_profiles_are_remarked(folder, tmp_path):
@@ -117,6 +141,8 @@ def test_every_setting_changes_the_name():
         base = CV if setting.name in ("K", "m") else UD
         if setting.name == "resplit":
             base = replace(UD, task="fl")
+        if setting.name == "val_only":
+            base = replace(UD, algorithm="sgd", K=(1,), outer_lr=0)
         value = getattr(base, setting.name)
         if setting.name in changes:
             value = changes[setting.name]

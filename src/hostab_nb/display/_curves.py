@@ -27,7 +27,7 @@ _WINDOWS = 20  # UD's losses are noisy, so its final values are means over the l
 
 
 def curves(figure: str, results: pd.DataFrame) -> pd.DataFrame:
-    """The numbers that :func:`draw` plots, given the same arguments.
+    """The numbers that :func:`draw` plots, given the same arguments. They are of the survivors.
 
     Runs that differ in any setting are never averaged, and a run that the table holds twice counts
     once. A column of your own is a setting too, unless it changes along a run or is a saved index.
@@ -43,12 +43,52 @@ def curves(figure: str, results: pd.DataFrame) -> pd.DataFrame:
     return over_seeds(runs_of(figure, results))
 
 
+def survived(results: pd.DataFrame) -> pd.Series:
+    """Which rows are of a seed that ran to its end. A toy run has rows for its survivors only."""
+    of_a_replica = (results["task"] == "toy") & results["val_loss"].notna()
+    return ~results["diverged"].astype(bool) | of_a_replica
+
+
 def runs_of(figure: str, results: pd.DataFrame) -> pd.DataFrame:
-    """A figure's finished runs, each once: their settings, ``step``, ``seed`` and the measures."""
-    rows = results[(results["figure"] == figure) & ~results["diverged"].astype(bool)]
+    """A figure's surviving seeds, each once: their settings, ``step``, ``seed`` and measures."""
+    if not {"figure", "task", "diverged"} <= set(getattr(results, "columns", [])):
+        raise ValueError(
+            "results must be a table from hs.experiments: load, recorded or run. To draw a run of "
+            'hs.ud or hs.cv, use run.history.plot(x="step", y=["val_loss", "test_loss"])'
+        )
+    rows = results[(results["figure"] == figure) & survived(results)]
     if rows.empty:
         held = ", ".join(results["figure"].unique()) or "none"
         raise ValueError(f"the results hold no finished run of {figure!r}; their figures: {held}")
+    rows = _tidied(rows)
+    settings = [name for name in rows.columns if _is_setting(name, rows)]
+    return _each_once(rows, [*settings, "step", "seed"])
+
+
+def seeds_lost(figure: str, results: pd.DataFrame) -> list[str]:
+    """For each choice of settings that lost some, how many, as in "1 of 3 seeds (K=64)"."""
+    rows = results[results["figure"] == figure]
+    if not rows["diverged"].astype(bool).any():
+        return []
+    rows = _tidied(rows.drop(columns="m", errors="ignore"))  # a run that is lost at once has no m
+    settings = [name for name in rows.columns if _is_setting(name, rows)]
+    varied = differing(rows[[*settings, "step"]])
+    lost = []
+    for _, curve in rows.groupby(settings, dropna=False):
+        first = curve.iloc[0]
+        per_run = 1
+        if first["task"] == "toy":
+            per_run = json.loads(first.get("task_args", "{}")).get("replicas") or 1
+        begun = per_run * (curve["seed"] // per_run).nunique()
+        ended = curve["seed"][survived(curve)].nunique()
+        if ended < begun:
+            which = f" ({label(first, varied, rows)})" if varied else ""
+            lost.append(f"{begun - ended:,} of {begun:,} seeds{which}")
+    return lost
+
+
+def _tidied(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows as `load` gave them, however they were saved and joined since."""
     rows = rows.reset_index(drop=True).dropna(axis=1, how="all")
     for name in _DEFAULTS.keys() & set(rows):  # a table saved by an earlier version lacks some
         if rows[name].hasnans:
@@ -58,8 +98,7 @@ def runs_of(figure: str, results: pd.DataFrame) -> pd.DataFrame:
         rows["m"] = rows["m"].astype(int)
     for name in rows.select_dtypes(exclude=["number", "bool", "string"]).columns:
         rows[name] = rows[name].map(str, na_action="ignore")  # a dict cannot be grouped by
-    settings = [name for name in rows.columns if _is_setting(name, rows)]
-    return _each_once(rows, [*settings, "step", "seed"])
+    return rows
 
 
 def _is_setting(name: str, rows: pd.DataFrame) -> bool:
@@ -81,9 +120,10 @@ def _each_once(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     is_other = ((rows[measures] - first).abs() > rounding).any(axis=1)
     if is_other.any():
         row = rows[is_other].iloc[0]
+        copy = f" (one is {row['run']})" if "run" in row else ""
         raise ValueError(
             f"two runs with the same settings and the seed {row['seed']} have other numbers at "
-            f"step {row['step']}: keep one of them, or add a column that tells them apart"
+            f"step {row['step']}{copy}: keep one of them, or add a column that tells them apart"
         )
     return rows.drop_duplicates(keys)[keys + measures]
 

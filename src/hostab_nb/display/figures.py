@@ -1,6 +1,7 @@
 """The figures of appendix G, drawn from a table of results."""
 
 import math
+import textwrap
 from functools import partial
 from typing import NamedTuple
 
@@ -19,8 +20,10 @@ from hostab_nb.display._curves import (
     label,
     over_seeds,
     runs_of,
+    seeds_lost,
     window,
 )
+from hostab_nb.display._curves import survived as survived
 from hostab_nb.display._driven import explore
 from hostab_nb.display._picture import FigureWithSlide
 from hostab_nb.display._style import BOUND, CYCLE, LOOKS, UD, k_colours
@@ -53,29 +56,42 @@ def draw(figure: str, results: pd.DataFrame, *, slide: bool = False) -> Figure:
     Args:
         figure: ``g1-ud``, ``g1-cv``, ``g2``, ``g3``, ``g4``, ``decay``, or a name of your own.
         results: A table from ``hs.experiments``: ``load``, ``recorded`` or ``run``. Rows of other
-            figures, and of runs that diverged, are ignored.
+            figures are ignored. Seeds that diverged are left out, and counted under the figure.
         slide: Lay it out for a 16:9 slide, and not for a page.
     """
     runs = runs_of(figure, results)
+    lost = seeds_lost(figure, results)
     if slide:
-        return _draw_slide(figure, runs)
+        return _draw_slide(figure, runs, lost)
     fig = FigureWithSlide(layout="constrained")
-    fig.draw_slide = partial(_draw_slide, figure, runs)
+    fig.draw_slide = partial(_draw_slide, figure, runs, lost)
     task_count = runs["task"].nunique()
     side_by_side = task_count == 2
     down, across = (1, 2) if side_by_side else (task_count, 1)
     width, height = _draw_tasks(fig, figure, runs, (down, across), 1 if side_by_side else 2)
-    fig.set_size_inches(max(across * width, _PAGE_WIDTH), down * height)
+    note_height = _note_lost(fig, lost, letters=70)
+    fig.set_size_inches(max(across * width, _PAGE_WIDTH), down * height + note_height)
     return fig
 
 
-def _draw_slide(figure: str, runs: pd.DataFrame) -> Figure:
+def _note_lost(fig: Figure, lost: list[str], letters: int) -> float:
+    """Say under the figure what its curves leave out. Return the inches that this takes."""
+    if not lost:
+        return 0.0
+    note = f"Diverged and left out, which flatters the curves: {'; '.join(lost)}."
+    lines = textwrap.wrap(note, letters)
+    fig.supxlabel("\n".join(lines), size=10, parse_math=False)
+    return 0.2 * len(lines)
+
+
+def _draw_slide(figure: str, runs: pd.DataFrame, lost: list[str]) -> Figure:
     """A row of panels for each task, or up to two rows if there is only one."""
     task_count = runs["task"].nunique()
     fig = Figure(layout="constrained")
     columns = 4 if task_count > 1 else 3
     width, height = _draw_tasks(fig, figure, runs, (task_count, 1), columns)
-    width = max(width, 16 / 9 * task_count * height, 8)
+    note_height = _note_lost(fig, lost, letters=95)
+    width = max(width, 16 / 9 * (task_count * height + note_height), 8)
     fig.set_size_inches(width, 9 / 16 * width)
     return fig
 
@@ -146,12 +162,15 @@ def _panel(
     """Draw each curve with its band."""
     lines = sorted(_lines(table, along), key=lambda line: line.rows[y].iloc[-1])
     for rows, name, colour, dashes in lines:
+        name = name or "mean"
         ax.plot(rows[x], rows[y], dashes + marker, color=colour, lw=1.3, ms=4, label=name)
-        ax.fill_between(rows[x], rows[f"{y}_low"], rows[f"{y}_high"], fc=colour, alpha=0.13)
+        band = rows[f"{y}_low"], rows[f"{y}_high"]
+        ax.fill_between(rows[x], *band, fc=colour, alpha=0.13, label=f"_{name}, over seeds")
         if y == "test_loss":  # what lies above the dotted level is the rise
             turn = rows.nsmallest(1, y)
-            ax.scatter(turn[x], turn[y], 55, colour, marker="^", ec="white", zorder=3)
-            ax.hlines(turn[y], turn[x], rows[x].max(), colour, ":", lw=1)
+            least = f"_{name}, at its least"
+            ax.scatter(turn[x], turn[y], 55, colour, marker="^", ec="white", zorder=3, label=least)
+            ax.hlines(turn[y], turn[x], rows[x].max(), colour, ":", lw=1, label=least)
     if y == "test_loss" and ax.get_xscale() == "linear":  # the first fall would dwarf the rise
         late = table[table[x] >= table[x].max() / 10]
         ax.set_ylim(top=min(1.05 * late[f"{y}_high"].max(), ax.get_ylim()[1]))
@@ -212,7 +231,9 @@ def _rise(ax: Axes, table: pd.DataFrame) -> list[_Line]:
         means = line.rows.groupby(window(steps, steps.max()))[["step", "test_loss"]].mean()
         rise = means["test_loss"] - means["test_loss"].min()
         highest = max(highest, rise.iloc[int(rise.argmin()) :].max())
-        ax.plot(means["step"], rise, line.dashes, color=line.colour, lw=1.3, label=line.label)
+        ax.plot(
+            means["step"], rise, line.dashes, color=line.colour, lw=1.3, label=line.label or "mean"
+        )
         lines.append(line._replace(rows=means.assign(rise=rise)))
     if highest:
         ax.set_ylim(-0.1 * highest, 2 * highest)
@@ -225,15 +246,18 @@ def _final_gap(ax: Axes, ends: pd.DataFrame) -> None:
     y = "mean_gap" if "mean_gap" in ends and ends["mean_gap"].notna().all() else "gap"
     ends = pd.concat(line.rows.assign(colour=line.colour) for line in _lines(ends, "step"))
     for line in _lines(ends, "K"):
-        ax.plot(line.rows["K"], line.rows[y], line.dashes, color="0.6", lw=1)
-    ax.vlines(ends["K"], ends[f"{y}_low"], ends[f"{y}_high"], list(ends["colour"]))
-    ax.scatter(ends["K"], ends[y], 30, ends["colour"], zorder=3)
+        ax.plot(
+            line.rows["K"], line.rows[y], line.dashes, color="0.6", lw=1, label=line.label or "mean"
+        )
+    band = ends[f"{y}_low"], ends[f"{y}_high"]
+    ax.vlines(ends["K"], *band, list(ends["colour"]), label="_over seeds")
+    ax.scatter(ends["K"], ends[y], 30, ends["colour"], zorder=3, label="_mean at each K")
     ax.set(xscale="log", xlabel="inner steps $K$", ylabel=f"final {MEASURES[y]}")
     Ks = ends["K"].unique()
     ax.set_xticks(Ks, map(str, Ks), size=9, rotation=90 if len(Ks) > 4 else 0)
     ax.minorticks_off()
     if y == "mean_gap":  # it has little noise, so without 0 any wobble would fill the panel
-        ax.axhline(0, color="0.6", lw=0.8)
+        ax.axhline(0, color="0.6", lw=0.8, label="_zero")
 
 
 def _by_size(part: SubFigure, ends: pd.DataFrame) -> _Size:

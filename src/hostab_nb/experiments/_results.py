@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
@@ -57,7 +58,8 @@ def _rows(run: StoredRun) -> pd.DataFrame:
 def load(folder: str | os.PathLike[str], *, skip_damaged: bool = False) -> pd.DataFrame:
     """Read a results folder of ``hostab run``.
 
-    Runs that have not ended are left out, with a warning. Copies of a run count once. A run that
+    It finds runs at any depth, and leaves out those that have not ended, with a warning. Exact
+    copies of a run count once; copies with other numbers are all loaded, with a warning. A run that
     diverged has its rows up to that point, or one row of NaN if it diverged at once.
 
     Args:
@@ -80,6 +82,10 @@ def load(folder: str | os.PathLike[str], *, skip_damaged: bool = False) -> pd.Da
     unfinished = [run.name for run in runs if run.status == "running"]
     if unfinished:
         warn(f"left out unfinished runs: {', '.join(unfinished)}")
+    count = Counter(run.settings.name for run in runs)
+    copies = [run.name for run in runs if count[run.settings.name] > 1]
+    if copies:
+        warn(f"copies of a run have other numbers, and are all loaded: {', '.join(copies)}")
     profiles = sorted({run.settings.profile for run in runs})
     if len(profiles) > 1:
         warn(f"{root} mixes the profiles {' and '.join(profiles)}: choose by the column 'profile'")

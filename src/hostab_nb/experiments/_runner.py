@@ -114,7 +114,7 @@ def run(
     folder = Path(out).expanduser()
     jobs = whole_number("jobs", jobs, 1)
     with _sole_use(folder):
-        stored = _store.stored_runs(folder)
+        stored = _store.stored_runs(folder, within="*")  # a deeper folder may be another command's
         _require_one_profile(folder, runs + [each.settings for each in stored.values()])
         named = _store.names_for(runs, stored)
         todo = _unfinished(folder, named, stored)
@@ -124,7 +124,7 @@ def run(
             check = partial(_load_and_check_tasks, [job.settings for job in todo], device)
             with _executors.pool(min(jobs, len(todo)), scheduler, check) as pool:
                 _complete(folder, todo, pool, device, quiet)
-        stored = _store.stored_runs(folder)
+        stored = _store.stored_runs(folder, within="*")
         return rows_of(stored[name] for name in named)
 
 

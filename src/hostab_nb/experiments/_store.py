@@ -104,37 +104,39 @@ def _read(folder: Path, name: str) -> StoredRun:
         raise damaged(path, error) from None
 
 
-def stored_runs(folder: Path, skip_damaged: bool = False) -> dict[str, StoredRun]:
-    """The runs of a folder, by their names. A copy of a run is not another run."""
-    names = {
-        (path.parent.name, path.stem)
-        for path in folder.glob("*/*-seed*")
-        if path.suffix in (".csv", ".json") and not path.name.startswith(".")
-    }
+def stored_runs(
+    folder: Path, skip_damaged: bool = False, *, within: str = "**"
+) -> dict[str, StoredRun]:
+    """The runs in the subfolders ``within``, by their names. An exact copy is not another run."""
+    paths = [path.relative_to(folder) for path in folder.glob(f"{within}/*-seed*")]
+    visible = [path for path in paths if not any(part.startswith(".") for part in path.parts)]
+    names = {path.with_suffix("") for path in visible if path.suffix in (".csv", ".json")}
     found = []
-    for subfolder, stem in sorted(names):
+    for name in sorted(names):
         try:
-            found.append(_read(folder, f"{subfolder}/{stem}"))
+            found.append(_read(folder, name.as_posix()))
         except ValueError as error:
-            if _RUN_NAME.fullmatch(stem):
+            if _RUN_NAME.fullmatch(name.name):
                 skip_or_raise(error, skip_damaged)
     originals = sorted(_without_copies(found), key=lambda run: run.name)
     return {run.name: run for run in originals}
 
 
-def _without_copies(runs: list[StoredRun]) -> list[StoredRun]:
-    def preference(run: StoredRun) -> tuple[bool, bool, int]:
-        """First the one that has ended, then the one that was neither moved nor renamed."""
-        moved = not run.name.startswith(f"{run.settings.figure}/")
-        return run.status == "running", moved, len(run.name)
+def _preference(run: StoredRun) -> tuple[bool, bool, int]:
+    """Among copies, first one that has ended, then one that was neither moved nor renamed."""
+    moved = not run.name.startswith(f"{run.settings.figure}/")
+    return run.status == "running", moved, len(run.name)
 
-    kept: dict[str, StoredRun] = {}
-    for run in sorted(runs, key=preference):
-        original = kept.setdefault(run.settings.name, run)
-        if run.status != "running" and run.checksums != original.checksums:
-            # Both are true results of these settings, as from two kinds of processor.
-            warn(f"left out {run.name}, a copy of {original.name} with other numbers: keep one")
-    return list(kept.values())
+
+def _without_copies(runs: list[StoredRun]) -> list[StoredRun]:
+    """Copies with other numbers all stay: each is a true result, as from another processor."""
+    kept: dict[str, list[StoredRun]] = {}
+    for run in sorted(runs, key=_preference):
+        copies = kept.setdefault(run.settings.name, [])
+        is_new = all(run.checksums != copy.checksums for copy in copies)
+        if not copies or (is_new and run.status != "running"):
+            copies.append(run)
+    return [run for copies in kept.values() for run in copies]
 
 
 def skip_or_raise(error: ValueError, skip: bool) -> None:
@@ -146,7 +148,8 @@ def skip_or_raise(error: ValueError, skip: bool) -> None:
 
 def names_for(runs: list[Settings], stored: dict[str, StoredRun]) -> dict[str, Settings]:
     """Each run under the name that it has in the folder, or else under its own."""
-    in_folder = {run.settings.name: run.name for run in stored.values()}
+    preferred_last = sorted(stored.values(), key=_preference, reverse=True)
+    in_folder = {run.settings.name: run.name for run in preferred_last}
     named = {in_folder.get(settings.name, settings.name): settings for settings in runs}
     for name in named.keys() & stored.keys():
         if stored[name].settings != named[name]:
