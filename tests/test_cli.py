@@ -134,7 +134,7 @@ def test_a_diverged_run_is_stored_and_the_others_go_on(tmp_path, monkeypatch, ca
     monkeypatch.setattr(hs.experiments, "grid", lambda *_: [replace(bad, outer_decay=1e38), good])
     for _ in range(2):
         assert main([*G3, "--out", str(tmp_path)]) == 1
-        assert "diverged: the outer level" in capsys.readouterr().err
+        assert "is not finite at outer step" in capsys.readouterr().err
     rows = hs.experiments.load(tmp_path)
     assert rows.groupby("K").diverged.all().tolist() == [True, False]
     assert rows.query("~diverged").step.max() == 3
@@ -228,6 +228,57 @@ def test_a_cluster_that_cannot_go_on_says_why(cluster, tmp_path, monkeypatch, ca
     assert main([*G3, *command, "--out", str(tmp_path / "later")]) == 2
     thread.join()
     assert "no workers left" in capsys.readouterr().err
+
+
+def test_a_worker_that_dies_in_the_first_check_is_replaced(cluster, tmp_path, monkeypatch):
+    mark = tmp_path / "died"
+
+    def die_once(*args):
+        if not mark.exists():
+            mark.touch()
+            os._exit(1)
+
+    cluster.scheduler.allowed_failures = 9
+    monkeypatch.setattr(_runner, "_load_and_check_tasks", die_once)
+    settings = replace(_grids.grid("g3", "quick")[0], T=1)
+    rows = hs.experiments.run([settings], tmp_path, scheduler=cluster.scheduler_address, quiet=True)
+    assert mark.exists() and rows.step.tolist() == [0, 1]
+
+
+def test_a_paused_worker_is_named(cluster, tmp_path, monkeypatch, capsys):
+    command = [*G3, "--out", str(tmp_path), "--scheduler", cluster.scheduler_address]
+
+    def pause(*args):  # as if the worker held more than 80% of its memory
+        from distributed import get_worker
+
+        get_worker().memory_manager.memory_pause_fraction = 1e-9
+        time.sleep(1)
+
+    monkeypatch.setattr(_runner, "_load_and_check_tasks", pause)
+    monkeypatch.setattr("hostab_nb.experiments._executors._DESERTED", 1)
+    for _ in range(2):  # in the middle of a run, and then from the start
+        assert main(command) == 2
+        assert "paused all its workers, which are short of memory" in capsys.readouterr().err
+        monkeypatch.setattr("hostab_nb.experiments._executors._PATIENCE", 3)
+
+
+def test_a_dead_scheduler_is_named(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("distributed")
+    file, dask = tmp_path / "scheduler.json", [sys.executable, "-m", "dask"]
+    options = ["--scheduler-file", file, "--host", "127.0.0.1", "--no-dashboard"]
+    scheduler = subprocess.Popen([*dask, "scheduler", *options, "--port", "0"])
+    worker = subprocess.Popen([*dask, "worker", *options, "--no-nanny", "--nthreads", "1"])
+    try:
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        address, victim = json.loads(file.read_text())["address"], scheduler.pid
+        monkeypatch.setattr("hostab_nb.experiments._executors._PATIENCE", 120)
+        monkeypatch.setattr(_runner, "advance", lambda *args: os.kill(victim, signal.SIGKILL))
+        assert main([*G3, "--out", str(tmp_path / "out"), "--scheduler", address]) == 2
+    finally:
+        for process in (scheduler, worker):
+            process.kill()
+            process.wait()
+    assert f"lost the connection to the Dask scheduler at {address}" in capsys.readouterr().err
 
 
 def test_two_jobs_end_without_a_warning(tmp_path):

@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Sequence
-from concurrent.futures import BrokenExecutor, CancelledError
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
 __all__ = ["main"]
@@ -72,10 +72,8 @@ def _run(args: argparse.Namespace) -> int:
         )
     except experiments.DataUnavailable as error:
         raise ValueError(error) from None
-    except (BrokenExecutor, CancelledError) as error:
-        raise ValueError(
-            f"lost the workers (out of memory, or killed?): {error}. {_RESUME}"
-        ) from None
+    except BrokenExecutor as error:
+        raise ValueError(f"{str(error).rstrip('.')}. {_RESUME}") from None
     diverged = results.attrs["diverged"]
     for name, cause in diverged.items():
         print(f"hostab: {name} diverged: {cause}", file=sys.stderr)
@@ -84,13 +82,13 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _draw(figures: list[str], folder: Path) -> None:
-    """Draw each figure that has a finished run, with any seeds that were run before."""
+    """Draw each figure that has a surviving seed, with any seeds that were run before."""
     from . import display, experiments
-    from .display.figures import draw
+    from .display.figures import draw, survived
 
     display.style()
     results = experiments.load(folder, skip_damaged=True)
-    finished = results[~results["diverged"].astype(bool)]
+    finished = results[survived(results)]
     for figure in figures:
         if not (finished["figure"] == figure).any():
             continue

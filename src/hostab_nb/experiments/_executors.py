@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -17,7 +17,7 @@ from tqdm import tqdm
 from ._data import DataUnavailable
 
 _PATIENCE = 10  # seconds to wait for a scheduler, and for its first worker
-_DESERTED = 120  # seconds to wait for a worker once all have gone, as when they are restarted
+_DESERTED = 115  # seconds to wait once no worker takes work, so that we end within two minutes
 
 
 class Pool(NamedTuple):
@@ -34,14 +34,14 @@ def _here(function: Callable[..., Any], *args: Any) -> Future[Any]:
 def _exit_with_driver(lifeline: Connection) -> None:
     """Make this worker exit with the driver, even if the driver is killed."""
 
-    def wait() -> None:
+    def exit_when_cut() -> None:
         with suppress(EOFError, OSError):
             lifeline.recv()
         os._exit(0)
 
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which os._exit would leak
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=exit_when_cut, daemon=True).start()
 
 
 @contextmanager
@@ -65,6 +65,8 @@ def _processes(jobs: int) -> Iterator[Pool]:
     )
     try:
         yield Pool(workers.submit, lambda: jobs)
+    except BrokenExecutor as error:
+        raise BrokenExecutor("a worker process died (out of memory, or killed?)") from error
     finally:
         drivers_end.close()
         workers.shutdown(cancel_futures=True)
@@ -93,31 +95,53 @@ def _cluster(address: str, check: Callable[[], None]) -> Iterator[Pool]:
     except (OSError, ValueError):
         raise ConnectionError(f"no Dask scheduler answers at {address}") from None
     with client:
+        submit = partial(client.get_executor(pure=False).submit, _on_worker)
+        width = _Width(client, address)
         try:
-            client.wait_for_workers(1, timeout=_PATIENCE)
-        except TimeoutError:
-            raise ConnectionError(f"the Dask scheduler at {address} has no workers") from None
-        # Each check may move to another worker, or one that dies now would hang us.
-        checks = [
-            client.submit(_on_worker, check, workers=[name], allow_other_workers=True, pure=False)
-            for name in client.nthreads()
-        ]
-        client.gather(checks)
-        executor = client.get_executor(pure=False)
-        last_seen = time.monotonic()
-
-        def width() -> int:
-            nonlocal last_seen
-            workers = len(client.nthreads())
-            if workers:
-                last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > _DESERTED:
-                raise BrokenExecutor(f"the Dask scheduler at {address} has no workers left")
-            return workers
-
-        try:
-            yield Pool(partial(executor.submit, _on_worker), width)
+            while not width(_PATIENCE):
+                time.sleep(0.1)
+            # Dask deals these out. One that was tied to a worker would wait for it for ever.
+            checks = [submit(check) for _ in range(width())]
+            while wait(checks, timeout=1).not_done:
+                width()
+            for each in checks:
+                each.result()
+            yield Pool(submit, width)
         except KilledWorker as error:
             raise BrokenExecutor(
-                "one slice of work has killed every worker that took it"
+                "one slice of work has killed every worker that took it (out of memory?)"
             ) from error
+        except CancelledError as error:  # the client does so to all work when its connection ends
+            raise _scheduler_lost(address) from error
+
+
+def _scheduler_lost(address: str) -> BrokenExecutor:
+    return BrokenExecutor(f"lost the connection to the Dask scheduler at {address}")
+
+
+class _Width:
+    """Counts the workers that take work, and gives up if there has long been none."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self.client = client
+        self.address = address
+        self.last_seen = time.monotonic()
+
+    def __call__(self, patience: float | None = None) -> int:
+        if self.client.status != "running":
+            raise _scheduler_lost(self.address)
+        try:
+            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        except OSError as error:
+            raise _scheduler_lost(self.address) from error
+        statuses = [worker["status"] for worker in workers]
+        if "running" in statuses:
+            self.last_seen = time.monotonic()
+        elif time.monotonic() - self.last_seen > (patience or _DESERTED):
+            cause = "has no workers" if patience else "has no workers left"
+            if "paused" in statuses:
+                cause = (
+                    "has paused all its workers, which are short of memory: raise --memory-limit"
+                )
+            raise BrokenExecutor(f"the Dask scheduler at {self.address} {cause}")
+        return statuses.count("running")
