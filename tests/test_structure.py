@@ -79,5 +79,6 @@ def test_no_private_name_of_another_library():
     ours |= {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
     ours |= {path.stem for path in PACKAGE.rglob("*")}
     private = {name for name in used - ours if re.match("_[^_]", name)}
-    # test_zoo.py pins the first. The others are public, despite their names.
-    assert private <= {"_parameters", "_exit", "_asdict", "_replace", "_fields"}
+    pinned = {"_parameters", "_sparsetools"}  # by test_zoo.py and test_fast_unroll.py
+    documented = {"_exit", "_print", "_asdict", "_replace"}  # of os, sympy's printers, named tuples
+    assert private <= pinned | documented

@@ -7,7 +7,7 @@ import torch
 
 import hostab_nb as hs
 from hostab_nb._engine import flatten
-from hostab_nb.experiments import _mlp
+from hostab_nb.experiments import _layers, _mlp
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 TASKS = {
@@ -161,3 +161,16 @@ def test_finite_differences_which_a_run_skips_for_these_losses(name):
     grad = flatten(hs.hypergradient(problem, problem.lam0, task.train, task.val, inner=inner))
     slope = sum((g * v).sum().item() for g, v in zip(grad, direction, strict=True))
     assert slope == pytest.approx((f(1e-6) - f(-1e-6)) / 2e-6, rel=1e-5)
+
+
+def test_scipys_private_routines_give_the_dense_products():
+    """They are several times as fast as the public ones, which call them."""
+    rng = torch.Generator().manual_seed(0)
+    x, weight, delta = (torch.rand(n, d, generator=rng) for n, d in [(40, 9), (9, 4), (3, 4)])
+    x = x * (torch.rand(40, 9, generator=rng) < torch.linspace(0.05, 0.6, 9))
+    layer, rows = _layers.SparseLayer(_layers.SparseInputs(x), weight), torch.tensor([7, 0, 7])
+    batch = layer.batch(rows)
+    assert len(batch.values)
+    torch.testing.assert_close(layer.apply(batch), x[rows] @ weight)
+    layer.update(batch, delta, keep=0.5)
+    torch.testing.assert_close(layer.weight(), weight / 2 + x[rows].T @ delta)
