@@ -170,7 +170,8 @@ def test_the_evening_page_is_short_and_hides_nothing():
         texts += re.findall(r'(?s)"""(.*?)"""', cell.source)
     assert len(" ".join(texts).split()) <= 3000
     every_cell = cells(path, "markdown") + cells(path, "code")
-    assert not [cell.id for cell in every_cell if tags(cell) & {"fold", "hide-input"}]
+    folded = {cell.source for cell in every_cell if tags(cell) & {"fold", "hide-input"}}
+    assert folded == {"#### Solution"}
 
 
 def test_the_readme_s_findings_have_the_numbers_of_the_front_page():

@@ -28,7 +28,7 @@ _NOTES = {
 _CODE = """hs.experiments.recorded().query("figure in ['g1-ud', 'g1-cv']")"""
 
 
-def explore(caption: str, *, task: str = "fl", K: int = 256) -> None:
+def explore(caption: str, *, task: str = "fl", K: int = 256, name: str = "ud-and-cv") -> None:
     """Let the reader pick a task and K, and drag through the recorded runs of UD and CV.
 
     Each curve is a mean over the recorded seeds. The reader can save the view that is on the
@@ -38,6 +38,7 @@ def explore(caption: str, *, task: str = "fl", K: int = 256) -> None:
         caption: What is drawn and what to try, in Markdown with ``$math$``.
         task: The task that the page opens with, ``"fl"`` or ``"dr"``.
         K: The inner steps that it opens with.
+        name: How the names of the opening view's files begin.
     """
     losses = _mean_losses()
     if (task, K) not in losses:
@@ -51,10 +52,10 @@ def explore(caption: str, *, task: str = "fl", K: int = 256) -> None:
         "choices": ["task", "K"],
         "views": [_view(*key, rows) for key, rows in losses.items()],
         "start": [TASKS[task].title, K],
-        "notes": {TASKS[name].title: note for name, note in _NOTES.items()},
+        "notes": {TASKS[key].title: note for key, note in _NOTES.items()},
         "code": _CODE,
     }
-    embed(spec, ["runs.js"], _still(task, K, losses[task, K]), caption)
+    embed(spec, ["runs.js"], _still(task, K, losses[task, K], name), caption)
 
 
 def _mean_losses() -> dict[tuple[str, int], pd.DataFrame]:
@@ -83,7 +84,7 @@ def _view(task: str, K: int, losses: pd.DataFrame) -> dict[str, object]:
     }
 
 
-def _still(task: str, K: int, losses: pd.DataFrame) -> str:
+def _still(task: str, K: int, losses: pd.DataFrame, name: str) -> str:
     """One view as a picture with its files, for a browser without JavaScript."""
     title = f"{TASKS[task].title.capitalize()}, K = {K}"
     fig = Figure(figsize=(6, 3.4), layout="constrained")
@@ -93,5 +94,5 @@ def _still(task: str, K: int, losses: pd.DataFrame) -> str:
         ax.plot(losses[line["label"]], dashes, color=line["colour"], label=line["label"])
     ax.legend()
     alt = f"{title}: the validation and test losses of UD and of CV against the step."
-    files = offer(f"ud-and-cv-{task}-K{K}", fig, losses.reset_index(), _CODE)
+    files = offer(f"{name}-{task}-K{K}", fig, losses.reset_index(), _CODE)
     return f'<figure class="hs-figure">{picture(fig, alt)}</figure>{files}'
