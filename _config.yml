@@ -21,6 +21,7 @@ sphinx:
   recursive_update: true # merge html_theme_options with Jupyter Book's own
   local_extensions:
     hostab_api: book/_ext
+    hostab_downloads: book/_ext
     hostab_execute: book/_ext
     hostab_pages: book/_ext
     hostab_quotes: book/_ext

@@ -1,4 +1,4 @@
-// What the theme lacks: clean search results, larger figures, the drawer, and print.
+// What the theme lacks: clean search results, larger figures, true contents, the drawer, and print.
 (() => {
   const all = (selector, root = document) => [...root.querySelectorAll(selector)];
   const page = document.documentElement;
@@ -9,9 +9,33 @@
     dialog.innerHTML = '<button aria-label="Close">×</button>';
     dialog.append(Object.assign(new Image(), { src: image.src, alt: image.alt }));
     dialog.addEventListener("click", () => dialog.close());
-    dialog.addEventListener("close", () => dialog.remove());
     dialog.showModal();
+    // It is an entry of the history, so that Back closes it and stays in the chapter.
+    history.pushState(history.state, "");
+    addEventListener("popstate", () => dialog.remove(), { once: true });
+    dialog.addEventListener("close", () => history.back());
   }
+
+  // The theme marks a section only when its heading passes by, which it does not in a jump.
+  function markContents() {
+    const links = all(".page-toc a[href^='#']").filter((link) => link.hash);
+    const section = (link) => document.getElementById(decodeURIComponent(link.hash.slice(1)));
+    const shown = links.filter((link) => section(link)?.checkVisibility());
+    const height = (link) => section(link).getBoundingClientRect().top / innerHeight;
+    const followed = shown.find((link) => link.hash === location.hash && height(link) >= 0 && height(link) < 1);
+    const current = followed ?? shown.findLast((link) => height(link) < 0.3);
+    for (const link of links) {
+      link.classList.toggle("active", link === current);
+      link.ariaCurrent = link === current ? "true" : null;
+      link.parentElement.classList.toggle("active", link.parentElement.contains(current ?? null));
+    }
+  }
+
+  let marking;
+  addEventListener("scroll", () => {
+    clearTimeout(marking);
+    marking = setTimeout(markContents, 150);
+  }, { passive: true });
 
   // An excerpt is plain text: a formula of one symbol becomes that symbol, and any other "…".
   function cleanExcerpts() {
@@ -31,11 +55,13 @@
   }
 
   // A section whose heading is the query, such as "Figure 1", comes before any page that has its words.
+  // Next comes one whose heading holds the query as a phrase.
   function preferHeadings() {
     const query = new URLSearchParams(location.search).get("q")?.trim().toLowerCase();
     Scorer.score = ([, title, , , score]) => {
       const heading = title.split(" > ").at(-1).toLowerCase();
-      return heading === query ? score + 100 : score;
+      if (heading === query) return score + 100;
+      return query?.includes(" ") && heading.includes(query) ? score + 50 : score;
     };
   }
 
@@ -46,7 +72,7 @@
       image.addEventListener("keydown", (event) => {
         if (event.key !== "Enter") return;
         event.preventDefault(); // or the same key would press the dialog's button
-        enlarge(image);
+        image.click();
       });
     }
     if (typeof Search === "undefined") return;

@@ -29,6 +29,7 @@ class Chromium:
         self.open, self.reload, self.back = page.goto, page.reload, page.go_back
         self.evaluate, self.wait_until = page.evaluate, page.wait_for_function
         self.click = lambda selector: page.locator(selector).first.click()
+        self.wheel = lambda pixels: page.mouse.wheel(0, pixels)
 
 
 class Firefox:
@@ -70,6 +71,10 @@ class Firefox:
 
     def wait_until(self, expression):
         wait_for(lambda: self.evaluate(expression))
+
+    def wheel(self, pixels):
+        scroll = {"type": "scroll", "x": 500, "y": 400, "deltaX": 0, "deltaY": pixels}
+        self.send("PerformActions", actions=[{"type": "wheel", "id": "wheel", "actions": [scroll]}])
 
     def click(self, selector):
         [element] = self.send("FindElement", using="css selector", value=selector).values()

@@ -36,6 +36,7 @@ CODE = r"""
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import sympy as sp
 from tqdm import tqdm
 from hostab_nb import display
 from hostab_nb.probe import VALUE
@@ -48,7 +49,12 @@ display.say(r"A sentence about $\beta_1$.")
 display.table(pd.DataFrame({r"$\|x\|$": [1.5], "$|y|$": ["a|b"]}))
 display.say("$$" + " + ".join(f"x_{{{i}}}" for i in range(14)) + "$$")  # wider than a phone
 fig, ax = plt.subplots(figsize=(9, 3))
-display.show(fig, r"A caption about $\lambda$.", alt='Empty "axes".')
+display.show(fig, r"A caption about $\lambda$.", alt='Empty "axes".', name="A-empty")
+T, m = sp.symbols("T m", positive=True)
+display.explorer(
+    [display.Curve("T / m", T / m)], display.Axis(T, 1, 9), [display.Slider(m, 1, 9, 2)],
+    y_range=(0.1, 9), y_label="gap", caption="Sliders.",
+)
 """
 
 # The long page has twelve of these. Its formulas grow as they are typeset.
@@ -72,7 +78,8 @@ Argument {n}.
 Remark {n}. See [the chapter](../notebooks/A.ipynb) and [the first theorem](#Theorem-1).
 """
 LONG = "".join(["# Long\n", *(THEOREM.format(n=n) for n in range(1, 13))])
-LONG += "\n### Figure 1\n\nWhat it shows.\n"
+LONG += "\n### Figure 1\n\nWhat it shows. A nested cross-validation comes last.\n"
+LONG = LONG.replace("Statement 1.", "Statement 1. Its validation is nested.")
 
 
 @dataclass

@@ -79,6 +79,17 @@ def test_text_that_no_longer_fits_fails_the_build(book):
     assert build.returncode != 0 and "this ratio lies between 0.5 and 1" in build.stdout
 
 
+def test_a_download_that_does_not_say_what_it_holds_fails_the_build(book):
+    figure = (
+        "fig, ax = plt.subplots(); ax.plot([1]); display.show(fig, 'c', alt='a', name='twin'); "
+    )
+    book.edit("notebooks/A.ipynb", "fig, ax = plt", f"{2 * figure}fig, ax = plt")
+    build = book.build()
+    assert build.returncode != 0
+    for fault in ("start with its chapter", "2 files are called twin.csv", 'series "unnamed 1'):
+        assert fault in build.stdout
+
+
 def test_a_failing_cell_fails_the_build_and_is_shown(book):
     book.edit("book/index.md", "with open", "1 / 0\nwith open")
     build = book.build()
@@ -122,6 +133,12 @@ def test_a_figure_is_in_the_contents_and_a_search_finds_it_first(browser, miniat
         seen.page.goto(f"{miniature.page('search').as_uri()}?q=Figure+1")
         first = seen.page.locator("ul.search li a").first
         assert first.get_attribute("href").endswith("long.html#figure-1")
+
+
+def test_a_search_hit_opens_at_the_phrase(browser, miniature):
+    page = browser.new_page()
+    page.goto(f"{miniature.page('book/long').as_uri()}?highlight=nested+cross-validation")
+    page.wait_for_function("scrollY > 2000")
 
 
 def test_an_excerpt_has_neither_the_contents_nor_the_downloads(browser, miniature):

@@ -105,7 +105,7 @@ def test_the_downloads_are_the_view_that_is_picked(explorer):
         explorer.get_by_role("radio", name=choice).check()
     assert "MNIST" in explorer.locator(".hs-note").text_content()
     name, picture = sliders.download(explorer, "figure (SVG)")
-    assert name == "loss-task-data-reweighting-K-512.svg" and "K = 512" in picture
+    assert name == "page-loss-task-data-reweighting-K-512.svg" and "K = 512" in picture
     assert explorer.locator(".hs-curve").first.get_attribute("d") in picture
     saved = pd.read_csv(io.StringIO(sliders.download(explorer, "data (CSV)")[1])).set_index("t")
     runs = hs.experiments.recorded().query("figure == 'g1-ud' and task == 'dr' and K == 512")

@@ -199,7 +199,7 @@ def test_the_downloads_are_what_is_on_the_screen(show):
     assert list(table) == ["m", "T", "'=T/m"] and set(table.m) == {10_000}
     assert table["'=T/m"].tolist() == pytest.approx([step / 10_000 for step in range(101)])
     name, picture = sliders.download(explorer, "figure (SVG)")
-    assert name == "gap-m-10000.svg" and "m = 10,000" in picture
+    assert name == "explorer-gap-m-10000.svg" and "m = 10,000" in picture
     assert explorer.locator(".hs-curve").get_attribute("d") in picture
 
 

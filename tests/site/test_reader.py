@@ -22,7 +22,9 @@ EDITS = sorted(ROOT.glob("tests/site/edits/*.json"))  # for each page, {old text
 
 
 @pytest.mark.parametrize("edits", EDITS, ids=lambda path: path.stem)
-def test_a_downloaded_notebook_runs_with_its_settings_changed(edits, tmp_path, monkeypatch):
+def test_a_downloaded_notebook_runs_with_its_settings_changed_and_again(
+    edits, tmp_path, monkeypatch
+):
     [path] = [x for x in NOTEBOOKS if x.stem == edits.stem]
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
@@ -35,8 +37,20 @@ def test_a_downloaded_notebook_runs_with_its_settings_changed(edits, tmp_path, m
     monkeypatch.delenv("PYTEST_CURRENT_TEST")  # a reader's kernel knows nothing of tests
     monkeypatch.delenv("HOSTAB_STRICT", raising=False)
     monkeypatch.setenv("TQDM_DISABLE", "1")
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    client = NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}})
+    with client.setup_kernel():
+        client.execute(cleanup_kc=False)
+        shown = [i for i, cell in enumerate(notebook.cells) if shows_a_figure(cell)]
+        assert shown
+        for i in shown:  # a reader goes back to one after Run All
+            client.execute_cell(notebook.cells[i], i)
     assert not [x.text for cell in code for x in cell.outputs if x.get("name") == "stderr"]
+
+
+def shows_a_figure(cell):
+    """Or a slider."""
+    shown = json.dumps(cell.get("outputs", []))
+    return any(mark in shown for mark in ("hs-figure", "hs-explorer", "image/png"))
 
 
 def test_a_progress_bar_in_a_notebook_leaves_no_red_strip(monkeypatch):

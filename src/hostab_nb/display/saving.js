@@ -40,7 +40,9 @@ function asSvg() {
 }
 
 function save(ending, type, content) {
-  const words = [spec.y.label, ...settings().map(([name, value]) => `${name.split(", ").at(-1)} ${value}`)];
+  // The book and JupyterLab both end their address with the page's file, such as B_worst_case.html.
+  const chapter = location.pathname.match(/\/([A-Za-z]+)\w*\.(html|ipynb)$/)?.slice(1, 2) ?? [];
+  const words = [...chapter, spec.y.label, ...settings().map(([name, value]) => `${name.split(", ").at(-1)} ${value}`)];
   const link = document.createElement("a");
   link.download = `${words.join(" ").replace(/[^\p{L}\p{N}.]+/gu, "-")}.${ending}`;
   link.href = `data:${type};charset=utf-8,${encodeURIComponent(content)}`;
