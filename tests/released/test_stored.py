@@ -6,15 +6,15 @@ import shutil
 import pandas as pd
 import pytest
 
-import hostab_nb as hs
-from hostab_nb.experiments import _work, learned_weights, load, run
+from hostab_nb.experiments import _store, _work, learned_weights, load, run
 
-from . import cases, format2
+from . import cases, format2, format3
 
 # For each folder: its runs, and the rows that the release gave once all of them had ended.
 FOLDERS = {
     "format1": (cases.FINISHED + cases.UNFINISHED, "rows.csv"),
     "format2": (format2.ENDED + format2.UNFINISHED, "rows2.csv"),
+    "format3": (format3.ENDED + format3.UNFINISHED, "rows3.csv"),
 }
 
 
@@ -35,7 +35,7 @@ def test_a_folder_opens_and_its_runs_resume(name, tmp_path, capsys):
         assert_released(load(folder).query("~diverged"), released.query("seed == 0"))
     rows = run(runs, folder)
     assert_released(rows.query("~diverged"), released)
-    assert (rows.held_out == 0).all()
+    assert set(rows.held_out) == {each.held_out for each in runs}
     begun = len(list((cases.HERE / name).glob("*/*.npz")))
     assert f"({begun} of them begun)" in capsys.readouterr().out
     assert sorted(folder.glob("*/*.json")) == names
@@ -61,7 +61,11 @@ def test_a_resumed_run_keeps_the_versions_that_began_it(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:left out")
 def test_a_run_in_two_formats_counts_once(tmp_path):
-    hs.experiments.run([cases.UD], tmp_path, quiet=True)
     shutil.copytree(cases.HERE / "format1", tmp_path, dirs_exist_ok=True)
+    # Its own numbers are stored again, since another processor would compute other last digits.
+    old = _store.stored_runs(tmp_path)["g1-ud/dr-ud-K3-seed0"]
+    rows, lam = old.table().to_dict("records"), old.table("lam.csv").lam
+    progress = _work.Progress(cases.UD.T, [lam], rows, status="finished")
+    _store.save(tmp_path, cases.UD.name, cases.UD, progress, "cpu")
     assert len(load(tmp_path).query("algorithm == 'ud'")) == cases.UD.T + 1
     assert len(learned_weights(cases.UD.name, tmp_path)) == 40
