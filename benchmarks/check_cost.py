@@ -1,4 +1,4 @@
-"""What the check of the derivatives adds to a run of 100 outer steps, in CPU time, in float32.
+"""What the checks of a problem add to a run of 100 outer steps, in CPU time, in float32.
 
 Run it with ``python benchmarks/check_cost.py``. Each time is the least of a few trials.
 """
@@ -10,15 +10,15 @@ from torch import nn
 from torch.func import functional_call
 
 import hostab_nb as hs
-from hostab_nb._engine import probe
+from hostab_nb import _checks
 
 TRIALS = 5
-CHECK, spent = probe.check_derivatives, []
+CHECK, spent = _checks.check_problem, []
 
 
-def timed(*args):
+def timed(*args, **options):
     start = time.process_time()
-    CHECK(*args)
+    CHECK(*args, **options)
     spent.append(time.process_time() - start)
 
 
@@ -37,7 +37,7 @@ def problem(model, held=0):
 def main():
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    probe.check_derivatives = timed
+    _checks.check_problem = timed
     x = torch.randn(150, 10)
     data = [(part, part[:, :3].sum(1)) for part in x.split(100)]
     net = nn.Sequential(nn.Linear(10, 64), nn.ReLU(), nn.Dropout(), nn.Linear(64, 1))

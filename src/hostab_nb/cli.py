@@ -24,7 +24,8 @@ def _parser() -> argparse.ArgumentParser:
         "figures",
         nargs="*",
         metavar="FIGURE",
-        help="g1-ud, g1-cv, g2, g3, g4, decay (default: all of these), methods, remedies",
+        help="g1-ud, g1-cv, g2, g3, g4, decay (default: all of these), methods, remedies, "
+        "baselines",
     )
     run.add_argument(
         "--profile",

@@ -95,7 +95,7 @@ def test_a_toy_run_that_lost_some_replicas_shows_the_others():
     assert draw("mine", results).get_supxlabel().endswith("2 of 5 seeds.")
 
 
-@pytest.mark.parametrize("figure", ["g1-cv", "g2", "g3", "g4"])
+@pytest.mark.parametrize("figure", ["g1-cv", "g2", "g3", "g4", "baselines"])
 def test_every_series_of_a_drawn_figure_has_a_name(recorded, figure):
     assert not plotted(draw(figure, recorded)).series.str.startswith("unnamed").any()
 

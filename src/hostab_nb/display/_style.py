@@ -33,7 +33,11 @@ class Look(NamedTuple):
     unit: str  # what its t counts
 
 
-LOOKS = {"ud": Look(UD, "-", "outer steps"), "cv": Look(CV, "--", "candidates")}
+LOOKS = {
+    "ud": Look(UD, "-", "outer steps"),
+    "cv": Look(CV, "--", "candidates"),
+    "sgd": Look(CYCLE[0], ":", "training steps"),
+}
 
 
 def style() -> None:

@@ -31,7 +31,7 @@ FORMAT = 3
 _ROW_KEYS = ["K", "m", "seed", "step"]
 # The names that we write. Any other file is the user's, unless it proves to describe a run.
 _RUN_NAME = re.compile(
-    rf"({'|'.join(TASKS)})-(ud|cv)-K\d+(-[mn]u[-+.e\d]+)*(-(truncated|implicit)\d+)?(-warm)?"
+    rf"({'|'.join(TASKS)})-(ud|cv|sgd)-K\d+(-[mn]u[-+.e\d]+)*(-(truncated|implicit)\d+)?(-warm)?"
     r"(-[\da-f]{8,12})?-seed\d+"
 )
 
