@@ -166,9 +166,9 @@ def test_finite_differences_which_a_run_skips_for_these_losses(name):
 def test_scipys_private_routines_give_the_dense_products():
     """They are several times as fast as the public ones, which call them."""
     rng = torch.Generator().manual_seed(0)
-    x, weight, delta = (torch.rand(n, d, generator=rng) for n, d in [(40, 9), (9, 4), (3, 4)])
+    x, weight, delta = (torch.rand(n, d, generator=rng) for n, d in [(40, 9), (9, 4), (30, 4)])
     x = x * (torch.rand(40, 9, generator=rng) < torch.linspace(0.05, 0.6, 9))
-    layer, rows = _layers.SparseLayer(_layers.SparseInputs(x), weight), torch.tensor([7, 0, 7])
+    layer, rows = _layers.SparseLayer(_layers.SparseInputs(x), weight), torch.arange(30) % 25
     batch = layer.batch(rows)
     assert len(batch.values)
     torch.testing.assert_close(layer.apply(batch), x[rows] @ weight)
