@@ -15,8 +15,19 @@ from .side_effects import refuse_side_effects
 __all__ = ["check_problem"]
 
 
-def check_problem(setup: Setup, *, resplit: bool = False, holds_out: bool = False) -> None:
-    """Every check that a run needs. ``holds_out`` says that some of val must not be seen."""
+def check_problem(
+    setup: Setup, *, at_any_lam: bool = False, resplit: bool = False, holds_out: bool = False
+) -> None:
+    """Every check that a run needs.
+
+    Args:
+        at_any_lam: The caller differentiates at a λ, but takes no outer step from it.
+        resplit: Examples will move between train and val.
+        holds_out: Some of val must not be seen.
+    """
+    starts_at_lam0 = setup.order > 0 and not at_any_lam
+    if starts_at_lam0 and setup.Lam.excludes(setup.lam0):
+        raise ValueError("lam0 lies outside lam_bounds: start inside them, or widen them")
     if setup.Theta.excludes(setup.theta0):
         raise ValueError("theta0 lies outside theta_bounds: start inside them, or widen them")
     calls = trials(setup)

@@ -37,8 +37,11 @@ class Survivors:
     def lost(self) -> int:
         return int((~self.alive).sum())
 
-    def keep_finite(self, values: dict[str, Leaves], t: int | None = None) -> None:
-        """Drop the replicas in which one of the ``values`` of outer step ``t`` is not finite."""
+    def require_finite(self, values: dict[str, Leaves], t: int | None = None) -> None:
+        """Drop the replicas in which a value of outer step ``t`` is not finite, or raise.
+
+        The keys of ``values`` are those of `_REMEDIES`.
+        """
         lane = self.alive.argmax()  # one that was alive until now
         self.alive = self.alive & finite([x for leaves in values.values() for x in leaves])
         if self.alive.any():

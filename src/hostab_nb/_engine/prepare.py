@@ -54,7 +54,8 @@ def prepare(
     data = {name: dataset(name, each, like, sets["train"]) for name, each in sets.items()}
 
     # Only `unroll`, which has no validation set, hands a graph back to the caller.
-    returns_graph = len(sets) == 1 and any(x.requires_grad for x in lam0)
+    only_trains = len(sets) == 1
+    returns_graph = only_trains and any(x.requires_grad for x in lam0)
     if returns_graph:
         order = 2
     made_from_lam = _made_from(given_lam, problem, theta0, data) if order else set()
@@ -79,7 +80,7 @@ def prepare(
         theta0=[x.expand(lanes, *x.shape[1:]) for x in theta0],
         inner=inner,
         outer_loss=lane_loss("outer_loss", problem.outer_loss, Lam, Theta, like.dtype),
-        val=held_out[0] if held_out else train,
+        val=train if only_trains else held_out[0],
         Lam=Lam,
         lam0=[x.expand(lanes, *x.shape[1:]) for x in lam0],
         test=lane_risk(test, Lam, Theta) if callable(test) else data.get("test"),
@@ -91,7 +92,7 @@ def prepare(
         fast_unroll=None,
     )
     survey(setup)
-    is_search = bool(held_out) and order == 0
+    is_search = not only_trains and order == 0
     setup.inner_loss.skips_failures = is_search
     setup.outer_loss.skips_failures = is_search
     return replace(setup, fast_unroll=fast_unroll_for(setup))

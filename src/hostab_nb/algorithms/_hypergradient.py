@@ -52,11 +52,11 @@ def hypergradient(
     method = method_of(method)
     sets = {"train": train, "val": val}
     setup = engine.prepare(problem, sets, inner, seed, lam=lam, order=order_of(method))
-    checks.check_problem(setup)
+    checks.check_problem(setup, at_any_lam=True)
     point = engine.tracked(setup.lam0)
     theta = method._train(setup, point, t=0)
     losses = setup.ell(point, theta, rows=None, t=0)
     grad = method._differentiate(Trained(setup, 0, point, theta, rows=None, losses=losses))
     survivors = engine.Survivors(setup)
-    survivors.keep_finite({"theta": theta, "outer_loss": [losses], "the hypergradient": grad})
+    survivors.require_finite({"theta": theta, "outer_loss": [losses], "the hypergradient": grad})
     return setup.export(setup.Lam, engine.or_nan(survivors.alive, grad))

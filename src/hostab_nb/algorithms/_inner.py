@@ -44,9 +44,9 @@ def trained(setup: Setup, lam: Leaves, runs: Sequence[int], through: int | None 
     with torch.enable_grad(), setup.sandbox.at(INNER_NOISE, setup.draw(runs[0])):
         if steps_without_graph > 0:
             early = islice(batches, steps_without_graph)
-            [theta] = _train(setup, descent, detach(lam), theta, early, [steps_without_graph])
+            [theta] = _after_steps(setup, descent, detach(lam), theta, early, [steps_without_graph])
         if steps_without_graph < K:
-            [theta] = _train(setup, descent, lam, theta, batches, [K])
+            [theta] = _after_steps(setup, descent, lam, theta, batches, [K])
     return theta
 
 
@@ -57,10 +57,10 @@ def trained_to_each(
     theta0 = engine.repeated(setup.theta0, len(runs))
     descent = Descent(setup.inner, setup.Theta)
     with torch.enable_grad(), setup.sandbox.at(INNER_NOISE, setup.draw(runs[0])):
-        return _train(setup, descent, lam, theta0, setup.inner_batches(runs), Ks)
+        return _after_steps(setup, descent, lam, theta0, setup.inner_batches(runs), Ks)
 
 
-def _train(
+def _after_steps(
     setup: Setup, descent: Descent, lam: Leaves, theta: Leaves, batches: Batches, Ks: Sequence[int]
 ) -> list[Leaves]:
     """θ after each of the steps ``Ks``: by the loop above, or by a task's faster form of it."""
@@ -97,8 +97,8 @@ def unroll(problem: Problem, lam: Tree, train: Any, *, inner: SGD, seed: int = 0
     keep_graph = torch.is_grad_enabled()  # leaving inference mode turns gradients on
     with torch.inference_mode(False), torch.set_grad_enabled(keep_graph):
         setup = engine.prepare(problem, {"train": train}, inner, seed, lam=lam)
-        checks.check_problem(setup)
+        checks.check_problem(setup, at_any_lam=True)
         theta = trained(setup, setup.lam0, [0])
         survivors = engine.Survivors(setup)
-        survivors.keep_finite({"theta": theta})
+        survivors.require_finite({"theta": theta})
         return setup.export(setup.Theta, engine.or_nan(survivors.alive, theta))

@@ -1,4 +1,4 @@
-"""What a run returns."""
+"""What a run returns, and the loop that makes it from a tuner's states."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -79,6 +79,7 @@ def record(states: Iterable[State], history: History, count: int, label: str) ->
         for state in progress(states, count, label):
             history.note(state)
     except Diverged as error:
+        # UD has lost every replica, and CV has counted its candidates.
         error.run = so_far(max(history.last.diverged, history.setup.replicas))
         raise
     except (KeyboardInterrupt, WrongDerivative) as error:

@@ -23,16 +23,13 @@ def ud_states(
     resplit: bool = False,
     done: int = 0,
 ) -> Iterator[State]:
-    """UD. It yields (λ_t, θ̂(λ_t)) up to t = T, where ``setup.lam0`` is λ after ``done`` steps.
-
-    For the full unroll, ``method`` trains by `trained` and differentiates by plain autograd.
-    """
-    if setup.Lam.excludes(setup.lam0):
-        raise ValueError("lam0 lies outside lam_bounds: start inside them, or widen them")
+    """UD. It yields (λ_t, θ̂(λ_t)) up to t = T. A stored run resumes after ``done`` steps."""
     pool = engine.pooled(setup) if resplit else None
     descent = Descent(outer, setup.Lam)
     survivors = Survivors(setup)  # the replicas that have not diverged
-    lam, grad, T = setup.lam0, None, outer.steps
+    T = outer.steps
+    lam = setup.lam0
+    grad = None  # the hypergradient that led to this λ
 
     for t, rows in enumerate(setup.outer_batches(outer, done), start=done):
         if pool is not None:
@@ -41,7 +38,7 @@ def ud_states(
             lam = tracked(lam)
         theta = method._train(setup, lam, t)  # θ̂(λ): K inner steps from θ_0
         losses = setup.ell(lam, theta, rows, t)  # ℓ(λ, θ̂(λ), z) on a validation batch
-        survivors.keep_finite({"theta": theta, "outer_loss": [losses]}, t)
+        survivors.require_finite({"theta": theta, "outer_loss": [losses]}, t)
         yield State(
             step=t,
             lam=detach(lam),
@@ -55,7 +52,7 @@ def ud_states(
             return
         grad = method._differentiate(Trained(setup, t, lam, theta, rows, losses))
         lam = descent.step(t + 1, detach(lam), grad)  # (1 - αμ) λ - α grad
-        survivors.keep_finite({"the hypergradient": grad, "lam": lam}, t)
+        survivors.require_finite({"the hypergradient": grad, "lam": lam}, t)
         lam = survivors.parked(lam)
         if warm_start:
             setup = replace(setup, theta0=detach(theta))
@@ -130,7 +127,7 @@ def ud(
     method = method_of(method)
     sets = {"train": train, "val": val, "test": test}
     setup = engine.prepare(problem, sets, inner, seed, replicas, inner_seed, order=order_of(method))
-    states = ud_states(setup, outer, method, warm_start=warm_start, resplit=resplit)
     history = History(setup, outer.steps, record_every, with_grad_norm=True, with_path=keep_path)
     checks.check_problem(setup, resplit=resplit)
+    states = ud_states(setup, outer, method, warm_start=warm_start, resplit=resplit)
     return record(states, history, count=outer.steps + 1, label="UD")

@@ -73,7 +73,7 @@ def sampled_constants(
         raise ValueError("sampled_constants takes no PerReplica: call it once for each")
     setup = replace(setup, fast_unroll=None)  # it has first derivatives only
     source = engine.candidates_of(setup, candidates)
-    checks.check_problem(setup)
+    checks.check_problem(setup, at_any_lam=True)
 
     # Each pair of a λ and a z is a lane.
     pairs = source.count * len(setup.val)
