@@ -14,17 +14,17 @@ parts:
       - file: notebooks/E_curse_of_dimensionality
       - file: notebooks/F_bounded_loss
       - file: notebooks/G_experiments
+  - caption: Going further
+    chapters:
+      - file: book/remedies
+      - file: book/your_own_problem
       - file: book/beyond
-  - caption: What we found
+  - caption: The replication
     chapters:
       - file: book/report
       - file: book/errata
-  - caption: Use it
-    chapters:
-      - file: book/your_own_problem
-      - file: book/remedies
-      - file: book/running
   - caption: Reference
     chapters:
+      - file: book/running
       - file: book/api
       - file: book/references
