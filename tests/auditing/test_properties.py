@@ -10,6 +10,7 @@ from sklearn import model_selection as selection
 from sklearn.base import clone
 from sklearn.datasets import make_classification, make_multilabel_classification
 from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.mixture import GaussianMixture
 from sklearn.multiclass import OneVsRestClassifier
@@ -229,6 +230,38 @@ def test_an_error_rate_is_no_claim_about_an_accuracy():
     with pytest.raises(ValueError, match="claimed=0.88"):
         hs.audit_tuner(**given, claimed=0.12)
     assert hs.audit_tuner(**given, claimed=0.88).table.val_loss.item() == 0.88
+
+
+def test_a_loss_that_is_no_share_may_have_any_claim():
+    given = {"tune": only_fits(Ridge()), "folds": FOLDS, "metric": metrics.mean_squared_error}
+    z = Z * (0.2 / -nested(Ridge(), X, Z, scoring="neg_mean_squared_error")) ** 0.5
+    assert hs.audit_tuner(**given, val=(X, z), claimed=0.8).optimism == pytest.approx(-0.6)
+    with pytest.raises(ValueError, match="value_range="):  # classes, so this may be an error rate
+        hs.audit_tuner(**given, val=(X, Y), claimed=0.8)
+    report = hs.audit_tuner(**given, val=(X, Y), claimed=0.8, value_range=(-np.inf, np.inf))
+    assert report.table.val_loss.item() == 0.8
+
+
+def test_true_values_in_a_column_show_which_way_is_better():
+    def tune(part):
+        return only_fits(Ridge())((part[0], part[1]["z"]))
+
+    report = hs.audit_tuner(tune, (X, pd.DataFrame({"z": Z})), FOLDS, metric=metrics.r2_score)
+    assert report.higher_is_better and report.estimate == pytest.approx(nested(Ridge(), X, Z))
+
+
+def test_the_scoring_of_an_earlier_step_does_not_score_the_model():
+    choose = RFECV(LogisticRegression(), step=4, cv=2, scoring="f1")
+    tuner, start = make_pipeline(choose, logistic_search()), LogisticRegression()
+    report = hs.audit_tuner(tuner, (X, Y), FOLDS, start=start)
+    assert report.table.change.item() == pytest.approx(nested(tuner, X, Y) - nested(start, X, Y))
+
+
+def test_a_start_that_cannot_take_the_params_is_named():
+    tuner = make_pipeline(logistic_search())
+    params = {"gridsearchcv__sample_weight": WEIGHTS}
+    with pytest.raises(TypeError, match="This was the start"):
+        hs.audit_tuner(tuner, (X, Y), FOLDS, start=LogisticRegression(), params=params)
 
 
 def test_the_bic_is_a_sum_too():

@@ -71,6 +71,18 @@ def test_copies_in_one_group_count_as_one_example():
     pd.testing.assert_frame_equal(copies.table, of_losses(LOSSES.repeat(3, 1)).table)
 
 
+def test_columns_that_repeat_by_chance_are_independent_and_repeated_data_raise_the_question():
+    coarse = LOSSES[:, np.random.default_rng(0).integers(16, size=200)]
+    assert of_losses(coarse).table.equals(of_losses(coarse, groups=range(200)).table)
+    with pytest.raises(ValueError, match="only 30 of the 300"):
+        of_losses(LOSSES.repeat(10, 1))
+
+
+def test_a_start_is_found_in_an_index_of_several_levels():
+    table = pd.DataFrame(LOSSES[:4], pd.MultiIndex.from_product([[0.1, 1.0], [1, 2]]))
+    assert of_losses(table, start=(1, 1)).table.equals(of_losses(table, start=2).table)
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -117,7 +129,7 @@ def test_the_words_suit_the_numbers():
     assert f"Expect a loss of {0.9995 + LOSSES[0].mean() / 1e5:.7f}" in near_one
     assert "e+" not in words(of_losses(3000 * LOSSES, start=0))
     assert "no interval" in words(of_losses(np.full((3, 20), 2.0)))
-    assert "Lower is better" in near_one and "default's row number as start=" in near_one
+    assert "Lower is better" in near_one and "untuned default as start=" in near_one
     assert not re.search(r"\b(gap|m)\b", near_one)
 
 
@@ -179,7 +191,6 @@ def test_the_winner_and_its_rivals_by_label():
     assert report.rivals.to_dict() == {names[1]: 0.8, "forest": 0.2}
     assert "Close rivals: `'<b>ridge</b> *` (80%)" in report._repr_markdown_()
     assert report.table.equals(of_losses(table, start=2).table)
-    assert "default's label as start=" in words(of_losses(table))
     with pytest.raises(ValueError, match="position of one row and the label of another"):
         of_losses(table.set_axis([2, 4, 8]), start=2)
     assert of_losses(table.set_axis([2, 4, 8]), start=8).table.equals(report.table)
@@ -262,9 +273,9 @@ def test_a_metric_that_cannot_show_it_asks():
 
 
 def test_a_metric_that_fails_is_told_where():
-    with pytest.raises(ValueError, match="(?s)mix of binary.*on row 0 and 30 of the examples.$"):
+    with pytest.raises(ValueError, match="(?s)mix of binary.*metric, on 30 examples"):
         hs.audit_trials(LOSSES, y=LOSSES[0] > 0, metric=metrics.accuracy_score)
-    with pytest.raises(ZeroDivisionError, match="24 of the examples.*class too rare"):
+    with pytest.raises(ZeroDivisionError, match="24 examples.*class too rare"):
         hs.audit_trials(LOSSES, y=np.arange(30) == 0, metric=lambda y, p: 1 / int(y.sum()), **UP)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from . import _intervals as intervals
 from ._folds import Split, random_splits
 from ._metrics import Metric
 from ._report import SEARCH, Audit, trial_name
+from ._scored import Predictions
 from ._selection import Block, best_so_far, records_of, rounded, shares_won
-from ._summary import Subject, follow
+from ._summary import summarise
 from ._trials import Trials, read_trials
 
 _FIXED = "The trials must have been fixed in advance, and not chosen by these scores."
@@ -75,78 +77,82 @@ def audit_trials(
         >>> report.optimism > 0.2, report.interval[0] < 0 < report.interval[1]
         (True, True)
     """
+    value_range = intervals.checked_range(value_range)
     trials = read_trials(losses, groups, start, seed, higher_is_better, y, metric, cv, value_range)
     splits = _splits(trials, seed, repeats)
     order, share_ties = trials.order, not trials.table.first_wins
-    is_record, records = records_of(trials.losses[order])
+    is_record, records = records_of(trials.scored.losses[order])
     # Without a start, the first trial that worked stands in.
     untuned_row = order[is_record][:1] if trials.start is None else np.array([trials.start])
 
-    # As `follow` consumes each split's blocks, their tuning losses collect here.
+    # As `summarise` consumes each split's blocks, their tuning losses collect here.
     tuning_losses: list[list[Floats]] = [[] for _ in splits]
     paths = []
     for split, seen in zip(splits, tuning_losses, strict=True):
-        [untuned] = trials.block(untuned_row, split).losses
+        [untuned] = trials.scored.block(untuned_row, split).losses
         paths.append(best_so_far(split, _blocks(trials, split, seen), untuned, share_ties))
-    subject = Subject(
-        tuner=SEARCH,
-        points=trials.table.points,
+    [report] = summarise(
+        splits,
+        paths,
+        range(1, len(order) + 1),
+        partial(_describe, trials, tuning_losses),
         direction=trials.direction,
-        conditions=(trials.table.read_as, _FIXED),
-        start=None if trials.start is None else "the untuned start",
-        ordered=trials.table.ordered,
         claimed=np.where(np.isfinite(records), records, np.nan),
+        ordered=trials.table.ordered,
         binary=trials.binary,
     )
-    finish = partial(_with_winner, trials, tuning_losses)
-    return follow(splits, paths, range(1, len(order) + 1), subject, finish=finish)[0]
+    return report
 
 
 def _splits(trials: Trials, seed: int, repeats: int) -> list[Split]:
     """Random splits of the columns. Those of repeated folds stay within one repetition."""
     units, everything = trials.units, np.arange(len(trials.units))
     rounds = trials.table.rounds or [everything]
-    count = len(np.unique(units[rounds[0]]))
+    units_of_a_round = units[rounds[0]]
+    count = len(np.unique(units_of_a_round))
     if count < _FOLDS:
         what = trials.table.points if count == len(rounds[0]) else "groups"
         if count < 2:
             raise ValueError(f"too few {what} ({count}): an audit needs at least 2, and better 5")
         warn(f"too few {what} ({count}) to say much, so the interval is wide: use 5 or more")
     folds = min(count, _FOLDS)
-    if not trials.is_mean:  # the jackknife gives one value a fold
-        splits = random_splits(folds, units, seed, repeats)
-        return [replace(split, freedom=folds - 1) for split in splits]
-    if len(rounds) == 1:
-        return random_splits(folds, units, seed, repeats)
+    inner = random_splits(folds, units_of_a_round, seed, repeats)
+    is_jackknife = isinstance(trials.scored, Predictions)  # which gives one value a fold
+    freedom = (folds if is_jackknife else count) - 1
     splits = []
-    for columns in rounds:
+    for columns, split in product(rounds, inner):
         elsewhere = np.delete(everything, columns)
-        for inner in random_splits(folds, np.arange(count), seed, repeats):
-            held = [columns[points] for points in inner.held]
-            not_tuned_on = [
-                np.concatenate([columns[points], elsewhere]) for points in inner.not_tuned_on
-            ]
-            splits.append(Split(held, not_tuned_on, units, inner.freedom))
+        held = [columns[points] for points in split.held]
+        not_tuned_on = [np.append(columns[points], elsewhere) for points in split.not_tuned_on]
+        splits.append(Split(held, not_tuned_on, units, freedom))
     return splits
 
 
 def _blocks(trials: Trials, split: Split, seen: list[Floats]) -> Iterator[Block]:
-    for first in range(0, len(trials.order), trials.block_size):
-        block = trials.block(trials.order[first : first + trials.block_size], split)
+    size = trials.scored.block_size
+    for first in range(0, len(trials.order), size):
+        block = trials.scored.block(trials.order[first : first + size], split)
         seen.append(block.tuned[:, 0])
         yield block
 
 
-def _with_winner(trials: Trials, tuning_losses: list[list[Floats]], report: Audit) -> Audit:
-    """Add what is known of the kept trial and its rivals."""
+def _describe(trials: Trials, tuning_losses: list[list[Floats]], **measured: Any) -> Audit:
+    """The report, with what is known of the kept trial and its rivals."""
+    table = trials.table
+    report = Audit(
+        tuner=SEARCH,
+        points=table.points,
+        conditions=(table.read_as, _FIXED),
+        compared_with=None if trials.start is None else "the untuned start",
+        **measured,
+    )
     if report.doubt:
         return report
-    table = trials.table
     rows = trials.order[: len(report.table)]  # fewer than all after Ctrl-C
     kept = table.kept
     if kept is None:
         in_order = np.sort(rows)
-        is_record, _ = records_of(rounded(trials.losses[in_order]))
+        is_record, _ = records_of(rounded(trials.scored.losses[in_order]))
         kept = int(in_order[is_record][-1])
 
     tuned = np.hstack([np.vstack(seen)[: len(rows)] for seen in tuning_losses])
@@ -159,7 +165,7 @@ def _with_winner(trials: Trials, tuning_losses: list[list[Floats]], report: Audi
     return replace(
         report,
         interval=intervals.reaching_past(report.interval, claimed, margin, report.value_range),
-        failed=int(np.isnan(trials.losses[rows]).sum()),
+        failed=int(np.isnan(trials.scored.losses[rows]).sum()),
         winner=table.names[kept],
         rivals=pd.Series(shares[most_first], labels, name="share won"),
         guarantee=_guarantee(trials, kept),
@@ -167,11 +173,12 @@ def _with_winner(trials: Trials, tuning_losses: list[list[Floats]], report: Audi
 
 
 def _guarantee(trials: Trials, kept: int) -> float | None:
-    if not trials.is_mean or trials.table.points == "folds":  # folds share their training data
+    # A metric is no mean over examples, and folds share their training data.
+    if isinstance(trials.scored, Predictions) or trials.table.points == "folds":
         return None
     low, high = trials.direction.value_range
     best, worst = (high, low) if trials.direction.higher_is_better else (low, high)
-    values, count = trials.table.values[kept], len(trials.losses)
+    values, count = trials.table.values[kept], len(trials.scored.losses)
     if trials.binary and trials.units.max() + 1 == len(values):
         return intervals.guarantee_of_share(values, count, best)
     return intervals.guarantee(values, count, trials.units, best, worst)

@@ -3,22 +3,23 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._basics import keep_work, progress
+from .._basics import Floats, keep_work, progress
 from . import _intervals as intervals
-from ._direction import Direction, decide
+from ._direction import decide
 from ._examples import is_estimator, read_examples
 from ._folds import Split, one_value_a_fold, splits_without_leaks
 from ._function_tuner import read_function
 from ._metrics import Metric
 from ._report import ANY_TUNER, Audit, trial_name
 from ._selection import Scores
-from ._summary import Subject, follow
+from ._summary import summarise
 from ._tuner import FoldRun, Tuner
 
 
@@ -96,8 +97,7 @@ def audit_tuner(
     """
     if claimed is not None and not (isinstance(claimed, Real) and math.isfinite(claimed)):
         raise TypeError(f"claimed must be one finite number, not {claimed!r}")
-    if value_range is not None:
-        value_range = intervals.checked_range(value_range)
+    value_range = intervals.checked_range(value_range)
 
     if is_estimator(tune):
         from ._search_tuner import check_inner_folds, read_estimator  # loads scikit-learn
@@ -140,22 +140,23 @@ def _run(
     try:
         for tuning, held in progress(jobs, len(jobs), "folds"):
             runs.append(tuner.run(tuning, held, not runs))
-        report = _report(tuner, splits, runs, claimed, value_range)
-        if value_range is not None:
-            intervals.require_within(np.concatenate([run.held[-1] for run in runs]), value_range)
+        report = _audit_of(tuner, splits, runs, claimed, value_range)
+        intervals.require_within(_last_values(runs), value_range)
         if claimed is not None:
-            _refuse_other_units(claimed, report, runs)
+            _refuse_other_sign(claimed, runs)
+            if value_range in (None, (0, 1)) and _may_be_share(tuner, runs):
+                _refuse_complement(claimed, report)
     except KeyboardInterrupt as error:
-        keep_work(error, _report(tuner, splits, runs, claimed, value_range) if runs else None)
+        keep_work(error, _audit_of(tuner, splits, runs, claimed, value_range) if runs else None)
         raise
     except Exception as error:
         if runs:  # the claim or the range may be the fault
-            keep_work(error, _report(tuner, splits, runs, None, None))
+            keep_work(error, _audit_of(tuner, splits, runs, None, None))
         raise
     return report
 
 
-def _report(
+def _audit_of(
     tuner: Tuner,
     splits: list[Split],
     runs: list[FoldRun],
@@ -167,42 +168,44 @@ def _report(
     runs = runs[: folds * len(splits)]
     steps = range(1, max(len(run.held) for run in runs) + 1)
 
-    shown = runs[0].direction
-    holds = all(intervals.is_within(run.held[-1], shown.value_range) for run in runs)
-    known_range = shown.value_range if holds else intervals.ANY_VALUE
-    direction = Direction(shown.higher_is_better, value_range or known_range)
-    if claimed is None:
-        claimed = tuner.claimed
-    claimed_losses = None
-    if claimed is not None:
-        claimed_losses = np.full(len(steps), np.nan)  # the claim is about the last step only
-        claimed_losses[-1] = direction.sign * claimed
-    subject = Subject(
-        tuner=ANY_TUNER,
-        points="examples",
-        direction=direction,
-        conditions=(tuner.fitted_as,),
-        start=None if runs[0].start is None else "the untuned start",
-        ordered=len(steps) > 1,
-        claimed=claimed_losses,
-        has_claim=claimed is not None or runs[0].is_claim,
-        binary=None if tuner.per_example and value_range in (None, (0, 1)) else False,
-    )
-    runs_by_split = [runs[first : first + folds] for first in range(0, len(runs), folds)]
-    paths = [_path(each, steps, direction.sign) for each in runs_by_split]
-    scored = splits if tuner.per_example else [one_value_a_fold(folds) for _ in splits]
-    [report] = follow(scored, paths, steps, subject)
+    values, direction = _last_values(runs), runs[0].direction
+    if value_range or not intervals.is_within(values, direction.value_range):
+        direction = replace(direction, value_range=value_range or intervals.ANY_VALUE)
+    claim = tuner.claimed if claimed is None else claimed
+    claim_by_step = None
+    if claim is not None:
+        claim_by_step = np.full(len(steps), np.nan)  # the claim is about the last step only
+        claim_by_step[-1] = direction.sign * claim
 
+    runs_by_split = [runs[first : first + folds] for first in range(0, len(runs), folds)]
+    [report] = summarise(
+        splits if tuner.per_example else [one_value_a_fold(folds) for _ in splits],
+        [_path(each, steps, direction.sign) for each in runs_by_split],
+        steps,
+        partial(Audit, tuner=ANY_TUNER),
+        direction=direction,
+        claimed=claim_by_step,
+        ordered=len(steps) > 1,
+        binary=tuner.per_example and value_range in (None, (0, 1)) and intervals.is_binary(values),
+    )
     choices = [trial_name(run.choice) for run in runs if run.choice is not None]
     rivals = pd.Series(choices).value_counts(normalize=True).rename("share won")
     return replace(
         report,
-        m=len(splits[0].units),
-        groups=int(splits[0].units.max()) + 1,
+        m=len(splits[0].units),  # of examples, also where the values belong to folds
+        groups=splits[0].unit_count,
         tuning_size=splits[0].tuning_size,
+        points="examples",
+        conditions=(tuner.fitted_as,),
+        compared_with=None if runs[0].start is None else "the untuned start",
+        has_claim=claim is not None or runs[0].is_claim,
         winner=tuner.winner,
         rivals=rivals if choices else None,
     )
+
+
+def _last_values(runs: list[FoldRun]) -> Floats:
+    return np.concatenate([run.held[-1] for run in runs])
 
 
 def _finished(splits: list[Split], runs: int) -> list[Split]:
@@ -228,19 +231,29 @@ def _path(runs: list[FoldRun], steps: range, sign: int) -> list[Scores]:
     return [Scores(*step, start) for step in zip(tuned, held, strict=True)]
 
 
-def _refuse_other_units(claimed: float, report: Audit, runs: list[FoldRun]) -> None:
-    """Refuse a claim that is negated, or is an error rate where the audit has accuracies."""
-    values = np.concatenate([np.append(run.held[-1], run.tuned[-1]) for run in runs])
+def _refuse_other_sign(claimed: float, runs: list[FoldRun]) -> None:
+    values = np.append(_last_values(runs), [run.tuned[-1] for run in runs])
     if (claimed * values <= 0).all() and (claimed * values < 0).any():
         raise ValueError(
             f"claimed={claimed:g}, but all of the audit's values have the other sign, such as "
             f"{values[np.abs(values).argmax()]:g}. If the tuner negated them, as scikit-learn's "
             f"neg_ scorers do, give claimed={-claimed:g}"
         )
+
+
+def _may_be_share(tuner: Tuner, runs: list[FoldRun]) -> bool:
+    """Whether the values are zeros and ones, or a score of classes: every value of y repeats."""
+    if tuner.per_example:
+        return intervals.is_binary(_last_values(runs))
+    return tuner.classes is not None and bool(tuner.classes.max() < len(tuner.classes))
+
+
+def _refuse_complement(claimed: float, report: Audit) -> None:
     is_outside = not report.interval[0] <= claimed <= report.interval[1]
     complement_is_nearer = abs(1 - claimed - report.estimate) < abs(claimed - report.estimate)
     if report.optimism < 0 and is_outside and 0 <= claimed <= 1 and complement_is_nearer:
         raise ValueError(
             f"claimed={claimed:g} is far worse than the held-out {report.estimate:g}. If one is an "
-            f"error rate and the other an accuracy, give claimed={1 - claimed:g}"
+            f"error rate and the other an accuracy, give claimed={1 - claimed:g}. If the claim is "
+            "right, say that the values are no shares, with value_range=(-math.inf, math.inf)"
         )

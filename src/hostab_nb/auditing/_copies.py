@@ -4,9 +4,8 @@ Coarse data, such as a few categories, repeat by chance, and those rows are inde
 by their near repeats: rows that agree in half of their columns, and differ in the others.
 """
 
-import hashlib
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,8 @@ def with_copies_joined(units: Indices, members: Sequence[Any], has_groups: bool)
     if has_groups and units.max() + 1 == m:  # the caller says that every row stands alone
         return units
     tables = [_as_table(member) for member in members]
-    kind = _numbered(zip(*map(_fingerprints, tables), strict=True))
+    fingerprints = np.column_stack([_fingerprints(table) for table in tables])
+    kind = np.unique(fingerprints, axis=0, return_inverse=True)[1].ravel()
     kinds = kind.max() + 1
     if kinds == m or kinds <= _FEW_KINDS:
         return units
@@ -57,21 +57,21 @@ def with_copied_columns_joined(units: Indices, table: NDArray[Any], has_groups: 
     if stands_alone.all():
         return units
     own_number = np.where(stands_alone, np.arange(len(columns)), -1)
-    return with_copies_joined(units, [np.column_stack([columns, own_number])], has_groups)
+    examples = np.column_stack([columns, own_number])
+    # Coarse models, such as small trees, give many examples the same values. But unlike data that
+    # were repeated, their counts have no common factor.
+    counts = np.unique(_fingerprints(examples), return_counts=True)[1]
+    if counts.mean() > _MOST_COPIES and np.gcd.reduce(counts[counts > 1]) == 1:
+        return units
+    return with_copies_joined(units, [examples], has_groups)
 
 
 def _joined(units: Indices, kind: Indices) -> Indices:
     """The connected parts of the graph that links each unit to the kinds of its rows."""
-    links = sparse.coo_array((np.ones(len(units)), (units, kind))).tocsr()
-    blocks: Any = [[None, links], [links.T, None]]
-    graph: Any = sparse.block_array(blocks)
-    component = connected_components(graph, directed=False)[1]
-    return np.asarray(component[units], np.int64)
-
-
-def _numbered(keys: Iterable[Any]) -> Indices:
-    numbers: dict[Any, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    unit_count = units.max() + 1
+    nodes = unit_count + kind.max() + 1
+    links = sparse.coo_array((np.ones(len(units)), (units, unit_count + kind)), (nodes, nodes))
+    return np.asarray(connected_components(links, directed=False)[1][units], np.int64)
 
 
 def _as_table(member: Any) -> Any:
@@ -85,7 +85,7 @@ def _as_table(member: Any) -> Any:
     return array.reshape(len(array), -1)
 
 
-def _fingerprints(table: Any) -> list[bytes]:
+def _fingerprints(table: Any) -> list[int]:
     if hasattr(table, "tocsr"):
         stored = map(slice, table.indptr[:-1], table.indptr[1:])
         rows = (table.indices[row].tobytes() + table.data[row].tobytes() for row in stored)
@@ -93,7 +93,7 @@ def _fingerprints(table: Any) -> list[bytes]:
         rows = (repr([_comparable(cell) for cell in row]).encode() for row in table)
     else:
         rows = (row.tobytes() for row in table)
-    return [hashlib.sha256(row).digest() for row in rows]
+    return [hash(row) for row in rows]
 
 
 def _comparable(cell: Any) -> Any:

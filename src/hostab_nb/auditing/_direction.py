@@ -76,21 +76,10 @@ def _perfect(like: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     if like.dtype.kind not in "biuf":
         return y
     labels = np.unique(y)
-    if like.shape != y.shape:
-        return np.asarray(1.0 * (y[:, None] == labels))
+    if like.size != y.size:  # a column for each class
+        return np.asarray(1.0 * (y.reshape(-1, 1) == labels))
+    y = y.reshape(like.shape)
     are_chances = len(labels) == 2 and like.min() >= 0 and like.max() <= 1
     if y.dtype.kind not in "biuf" or (are_chances and not np.isin(like, labels).all()):
         return np.asarray(1.0 * (y == labels[-1]))
     return y.astype(np.result_type(y, like))
-
-
-def of_ranks(ranks: Floats, means: Floats) -> bool | None:
-    """Whether the first rank has the highest mean or the lowest. None if it has neither."""
-    finite = np.isfinite(means)
-    if not finite.any():
-        return True
-    means = means[finite]
-    first = means[ranks[finite].argmin()]
-    nearer_the_top = means.max() - first <= first - means.min()
-    end = means.max() if nearer_the_top else means.min()
-    return bool(nearer_the_top) if abs(first - end) <= np.ptp(means) / 10 else None  # rounding

@@ -38,6 +38,10 @@ class Split:
         return np.array([len(points) for points in self.held])
 
     @property
+    def unit_count(self) -> int:
+        return int(self.units.max()) + 1
+
+    @property
     def tuning_size(self) -> int:
         """How many points a fold tunes on, on average."""
         left_out = np.mean([len(points) for points in self.not_tuned_on])
@@ -81,7 +85,7 @@ def splits_without_leaks(
     units = declared
     for each in sets:
         units = with_copies_joined(units, each, has_groups=groups is not None)
-    if not is_splitter(folds) and not is_listed(folds):
+    if is_count(folds):
         return random_splits(folds, units, seed, repeats, classes)
     if repeats != 1:
         raise ValueError("repeats needs a number of folds: a splitter does its own repeating")
@@ -110,9 +114,13 @@ def is_splitter(folds: Any) -> bool:
     return hasattr(folds, "get_n_splits")
 
 
+def is_count(folds: Any) -> bool:
+    """Whether ``folds`` is neither a splitter nor the splits themselves."""
+    return isinstance(folds, str) or not (is_splitter(folds) or isinstance(folds, Iterable))
+
+
 def is_listed(folds: Any) -> bool:
-    """Whether ``folds`` holds the splits themselves."""
-    return isinstance(folds, Iterable) and not isinstance(folds, str) and not is_splitter(folds)
+    return not is_count(folds) and not is_splitter(folds)
 
 
 def pairs_of(splitter: Any, members: Sequence[Any], groups: Any, seed: int) -> Any:

@@ -1,7 +1,6 @@
 """A tuner that is a function: it tunes on a part, and returns what scores or predicts another."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,36 +28,68 @@ def read_function(
             "tune must be a scikit-learn search, or a function that tunes on a part of val. "
             "For an Optuna study, give a function that creates and runs a new one"
         )
-    y = None
-    fitted_as = "Each fold called your function afresh"
+    y: Any = None
     if metric is not None:
         require_metric(metric)
         if len(examples.members) < 2:
             raise ValueError("with a metric, val must end with the true values, as (X, y) does")
         y = dense(examples.members[-1])
 
-    start_scorer, start_output = None, None
+    def values_of(output: NDArray[Any], points: Indices) -> Floats:
+        return output if metric is None else np.array([value_of(metric, y[points], output)])
+
+    fitted_as = "Each fold called your function afresh"
+    start_values: Callable[[Indices, Indices], Floats] | None = None  # of (tuning, held)
     if is_estimator(start):
-        start_scorer = _scorer_of_start(start, examples, metric, response_method)
+        start_values = _fitted_start(start, examples, metric, response_method)
         fitted_as += f", fitted the start and scored its `{response_method or 'predict'}`"
     elif response_method is not None:
         raise ValueError("response_method says how an estimator as start predicts: leave it out")
     elif callable(start):
-        start_output = _output(start, examples, np.arange(len(examples)), metric)
-        if metric is None and not np.isfinite(start_output).all():
+        untuned = _output(start, examples, np.arange(len(examples)), metric)
+        if metric is None and not np.isfinite(untuned).all():
             raise ValueError("start gives a loss that is not finite: give a default that works")
+
+        def start_values(tuning: Indices, held: Indices) -> Floats:
+            return values_of(untuned[held], held)
     elif start is not None:
         raise TypeError("start must be an estimator, or a function of a part of val")
 
-    function = _Function(tune, examples, y, metric, told, start, start_scorer, start_output)
+    def run(tuning: Indices, held: Indices, is_first: bool) -> FoldRun:
+        found = tune(examples.part(tuning))
+        path = found if isinstance(found, Sequence) else [found]
+        if not path or not all(map(callable, path)):
+            raise TypeError("tune must return a function score(part), or a list of them")
+        # Score now, since the next run may reuse the model.
+        tuned: list[float] = []
+        held_out: list[Floats] = []
+        for step, score in enumerate(path):
+            if step == 0 or score is not path[step - 1]:  # a best so far often comes again
+                output = _output(score, examples, tuning, metric)
+                on_tuning = float(values_of(output, tuning).mean())
+                on_held = values_of(_output(score, examples, held, metric), held)
+            tuned.append(on_tuning)
+            held_out.append(on_held)
+
+        direction = Direction(bool(told))
+        if is_first and metric is not None:
+            call = "audit_tuner(tune, val, metric=..."
+            direction = of_metric(metric, y[tuning], output, np.array(tuned), told, call)
+        elif is_first and told is None and start_values:
+            _require_losses(tuned[-1], start_values(tuning, tuning).mean())
+        at_start = start_values(tuning, held) if start_values else None
+        return FoldRun(tuned, held_out, at_start, direction)
+
     classes = None if y is None else classes_of(y)
-    return Tuner(function.run, f"{fitted_as}.", per_example=metric is None, classes=classes)
+    return Tuner(run, f"{fitted_as}.", per_example=metric is None, classes=classes)
 
 
-def _scorer_of_start(
+def _fitted_start(
     start: Any, examples: Examples, metric: Metric | None, response_method: str | None
-) -> Any:
+) -> Callable[[Indices, Indices], Floats]:
+    """What fits an estimator on some points, and gives its metric on others."""
     from sklearn.metrics import make_scorer
+    from sklearn.model_selection import cross_val_score
 
     if metric is None or len(examples.members) != 2:
         raise TypeError(
@@ -72,63 +103,11 @@ def _scorer_of_start(
             "hs.audit_tuner(tune, val, start=..., metric=..., response_method='predict') for "
             f"labels, or response_method={methods[0]!r}"
         )
-    return make_scorer(metric, response_method=response_method or "predict")
-
-
-@dataclass(frozen=True)
-class _Function:
-    tune: Any
-    examples: Examples
-    y: Any  # the true values, if there is a metric
-    metric: Metric | None
-    told: bool | None  # higher_is_better
-    start: Any
-    start_scorer: Any  # if the start is an estimator
-    start_output: NDArray[Any] | None  # for every example, if the start is a function
-
-    def run(self, tuning: Indices, held: Indices, is_first: bool) -> FoldRun:
-        found = self.tune(self.examples.part(tuning))
-        path = found if isinstance(found, Sequence) else [found]
-        if not path or not all(map(callable, path)):
-            raise TypeError("tune must return a function score(part), or a list of them")
-        # Score now, since the next run may reuse the model. A best so far often comes again.
-        tuned_values: dict[int, float] = {}
-        held_values: dict[int, Floats] = {}
-        for key, score in {id(score): score for score in path}.items():
-            tuned_output = _output(score, self.examples, tuning, self.metric)
-            held_output = _output(score, self.examples, held, self.metric)
-            tuned_values[key] = float(self._values(tuned_output, tuning).mean())
-            held_values[key] = self._values(held_output, held)
-        tuned = [tuned_values[id(score)] for score in path]
-
-        direction = Direction(bool(self.told))
-        if is_first and self.metric is not None:
-            y, seen, call = self.y[tuning], np.array(tuned), "audit_tuner(tune, val, metric=..."
-            direction = of_metric(self.metric, y, tuned_output, seen, self.told, call)
-        elif is_first and self.told is None and self.start_output is not None:
-            _require_losses(tuned[-1], self.start_output[tuning].mean())
-        held_path = [held_values[id(score)] for score in path]
-        return FoldRun(tuned, held_path, self._start_values(tuning, held), direction)
-
-    def _values(self, output: NDArray[Any], points: Indices) -> Floats:
-        if self.metric is None:
-            return output
-        try:
-            return np.array([value_of(self.metric, self.y[points], output)])
-        except Exception as error:
-            error.add_note(f"This was metric, on {len(points)} examples. Is a class too rare?")
-            raise
-
-    def _start_values(self, tuning: Indices, held: Indices) -> Floats | None:
-        if self.start_output is not None:
-            return self._values(self.start_output[held], held)
-        if self.start is None:
-            return None
-        from sklearn.base import clone
-
-        model = clone(self.start).fit(*self.examples.part(tuning))
-        X, _ = self.examples.part(held)
-        return np.array([self.start_scorer(model, X, self.y[held])], float)
+    scorer = make_scorer(metric, response_method=response_method or "predict")
+    X, y = examples.members[0], dense(examples.members[1])
+    return lambda *fold: cross_val_score(
+        start, X, y, cv=[fold], scoring=scorer, error_score="raise"
+    )
 
 
 def _output(score: Any, examples: Examples, points: Indices, metric: Metric | None) -> NDArray[Any]:

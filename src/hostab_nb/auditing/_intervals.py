@@ -19,8 +19,10 @@ VERDICT_WIDENING = 1.25
 VARIANCE_INFLATION = 2  # a tuner that fits noise can double the estimate's variance
 
 
-def checked_range(value_range: Any) -> Range:
+def checked_range(value_range: Any) -> Range | None:
     """The argument ``value_range``, as two floats."""
+    if value_range is None:
+        return None
     try:
         low, high = map(float, value_range)
     except (TypeError, ValueError):
@@ -36,8 +38,8 @@ def is_within(values: Floats, value_range: Range) -> bool:
     return not np.isfinite(values[outside]).any()
 
 
-def require_within(values: Floats, value_range: Range) -> None:
-    if not is_within(values, value_range):
+def require_within(values: Floats, value_range: Range | None) -> None:
+    if value_range is not None and not is_within(values, value_range):
         finite = values[np.isfinite(values)]
         raise ValueError(
             f"the values run from {finite.min():g} to {finite.max():g}, "
@@ -47,7 +49,8 @@ def require_within(values: Floats, value_range: Range) -> None:
 
 def is_binary(values: Floats) -> bool:
     """Whether all the finite values are 0 or 1."""
-    return bool(((values == 0) | (values == 1) | ~np.isfinite(values)).all())
+    parts = values[..., :64], values  # a first look is usually enough
+    return all(((part == 0) | (part == 1) | ~np.isfinite(part)).all() for part in parts)
 
 
 def interval_of_mean(estimate: float, margin: float, value_range: Range) -> Range:

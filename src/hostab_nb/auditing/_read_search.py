@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._basics import Floats, Indices
-from ._direction import of_ranks
+from .._basics import Indices
 from ._folds import is_listed
 from ._intervals import ANY_VALUE, Range, is_within
 from ._read_table import numbers, refuse_pruned
@@ -28,8 +27,7 @@ _SHARES = re.compile(
 
 def is_results(value: Any) -> bool:
     """Whether this is a saved ``cv_results_``."""
-    is_table = isinstance(value, Mapping | pd.DataFrame)
-    return is_table and any(_SPLIT_COLUMN.fullmatch(str(key).strip()) for key in value)
+    return isinstance(value, pd.DataFrame) and bool(_columns_by_metric(value))
 
 
 def read_search(search: Any, cv: Any) -> Table:
@@ -49,21 +47,22 @@ def read_search(search: Any, cv: Any) -> Table:
     if cv is None:
         cv = search.n_splits_ if search.cv is None else search.cv
     metric = search.refit if search.multimetric_ and search.refit else None
-    trials = _read(pd.DataFrame(search.cv_results_), cv, metric)
+    table = _read(pd.DataFrame(search.cv_results_), cv, metric)
+    expected = range_of_scoring(one_scoring(search), search)
     return replace(
-        trials,
+        table,
         ordered=type(search) is RandomizedSearchCV,
         higher_is_better=True,
         first_wins=True,
-        value_range=range_of_scoring(one_scoring(search), search, trials.values),
+        value_range=expected if is_within(table.values, expected) else ANY_VALUE,
         kept=getattr(search, "best_index_", None),
         defaults=search.estimator.get_params(),
     )
 
 
-def read_results(results: Any, cv: Any) -> Table:
-    """A saved ``cv_results_``, as a dictionary or a table."""
-    frame = pd.DataFrame(results).rename(columns=lambda label: str(label).strip())
+def read_results(results: pd.DataFrame, cv: Any) -> Table:
+    """A saved ``cv_results_``."""
+    frame = results.rename(columns=lambda label: str(label).strip())
     if "n_resources" in frame:
         raise ValueError(f"successive halving chooses trials by their scores. {_RUN_IT_AGAIN}")
     if cv is None:
@@ -73,10 +72,10 @@ def read_results(results: Any, cv: Any) -> Table:
             f"search had, as in hs.audit_trials(results, cv={count}) or cv=RepeatedKFold(...). "
             "If it was not a grid or a random search, use audit_tuner instead"
         )
-    trials = _read(frame.dropna(how="all"), cv, None)
-    if trials.higher_is_better is None:  # then scikit-learn, which never prunes, did not rank them
-        refuse_pruned(trials.values)
-    return trials
+    table = _read(frame.dropna(how="all"), cv, None)
+    if table.higher_is_better is None:  # then scikit-learn, which never prunes, did not rank them
+        refuse_pruned(table.values)
+    return table
 
 
 def one_scoring(search: Any) -> Any:
@@ -90,27 +89,26 @@ def one_scoring(search: Any) -> Any:
     return scoring[name] if isinstance(scoring, Mapping) else name
 
 
-def range_of_scoring(scoring: Any, estimator: Any, scores: Floats) -> Range:
-    """The range of a scorer's values, where scikit-learn defines one."""
+def range_of_scoring(scoring: Any, estimator: Any) -> Range:
+    """The range of a scorer's values, where scikit-learn defines one. An estimator may not obey."""
     from sklearn.base import is_classifier, is_regressor
 
     if scoring is None and is_classifier(estimator):
         scoring = "accuracy"
     elif scoring is None and is_regressor(estimator):
         scoring = "r2"
-
-    known = ANY_VALUE
-    if isinstance(scoring, str) and _SHARES.fullmatch(scoring):
-        known = (0.0, 1.0)
-    elif isinstance(scoring, str) and scoring.startswith("neg_"):
-        known = (-math.inf, 0.0)
-    elif scoring in ("r2", "explained_variance", "matthews_corrcoef"):
-        known = (-math.inf, 1.0)
-    return known if is_within(scores, known) else ANY_VALUE  # an estimator may score otherwise
+    name = scoring if isinstance(scoring, str) else ""
+    if _SHARES.fullmatch(name):
+        return 0.0, 1.0
+    if name.startswith("neg_"):
+        return -math.inf, 0.0
+    if name in ("r2", "explained_variance", "matthews_corrcoef"):
+        return -math.inf, 1.0
+    return ANY_VALUE
 
 
 def _columns_by_metric(frame: pd.DataFrame) -> dict[str, list[str]]:
-    matches = [_SPLIT_COLUMN.fullmatch(label) for label in frame.columns]
+    matches = [_SPLIT_COLUMN.fullmatch(str(label).strip()) for label in frame.columns]
     columns: dict[str, list[str]] = {}
     for match in sorted(filter(None, matches), key=lambda match: int(match[1])):
         columns.setdefault(match[2], []).append(match[0])
@@ -128,15 +126,18 @@ def _read(frame: pd.DataFrame, cv: Any, metric: str | None) -> Table:
                 f"pd.DataFrame(results).filter(regex='^param|_test_{metric}$'), and give cv="
             )
     scores = numbers(frame[columns[metric]])
-    ranks = None
+    higher_is_better = None
     if f"rank_test_{metric}" in frame:
         ranks = numbers(frame[[f"rank_test_{metric}"]])[:, 0]
-        if np.isnan(ranks[np.isfinite(scores).all(1)]).any() or (ranks > len(ranks)).any():
+        sound = np.isfinite(scores).all(1)
+        if np.isnan(ranks[sound]).any() or (ranks > len(ranks)).any():
             raise ValueError(
                 f"the ranks in rank_test_{metric} do not fit the rows: give every trial that the "
                 "search tried, and no other row. If you chose the rows by their parameters alone, "
                 "drop that column and give higher_is_better"
             )
+        means_by_rank = scores[sound].mean(1)[ranks[sound].argsort()]
+        higher_is_better = not sound.any() or bool(means_by_rank[0] >= means_by_rank[-1])
     return Table(
         values=scores,
         names=_parameters(frame),
@@ -146,15 +147,10 @@ def _read(frame: pd.DataFrame, cv: Any, metric: str | None) -> Table:
             f"{scores.shape[1]:,} splits as folds."
         ),
         ordered=False,
-        higher_is_better=None if ranks is None else of_ranks(ranks, scores.mean(1)),
-        first_wins=frame.index.is_monotonic_increasing and _is_as_tried(frame),
+        higher_is_better=higher_is_better,
+        first_wins=frame.index.is_monotonic_increasing,
         rounds=_rounds(cv, scores.shape[1]),
     )
-
-
-def _is_as_tried(frame: pd.DataFrame) -> bool:
-    """A CSV file keeps the index as a column, which shows whether the rows were sorted."""
-    return "Unnamed: 0" not in frame or frame["Unnamed: 0"].is_monotonic_increasing
 
 
 def _parameters(frame: pd.DataFrame) -> list[Any]:

@@ -5,6 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from ._plot import Names, draw_last_step, draw_steps
@@ -81,9 +82,7 @@ class Audit:
 
     def _last(self, column: str) -> float:
         """NaN if a fold diverged, since the survivors would flatter the tuner."""
-        values = self.table.to_numpy()[-1]
-        last = dict(zip(self.table.columns, values, strict=True))
-        return math.nan if last["diverged"] else float(last[column])
+        return math.nan if self.table.diverged.iat[-1] else float(self.table[column].iat[-1])
 
     @property
     def has_start(self) -> bool:
@@ -253,20 +252,18 @@ def _winner(report: Audit, rivals: Any) -> _Finding:
         is_position = isinstance(trial, int)
         return f"row {trial}" if is_position else _as_code(trial_name(trial))
 
-    if report.winner is None:
-        headline = f"The most frequent choice was {named(rivals.index.tolist()[0])}."
-        kept = trial_name(rivals.index[0])
-    else:
-        headline = f"The winner is {named(report.winner)}."
-        kept = trial_name(report.winner)
-    shares = list(zip(rivals.index.tolist(), rivals.tolist(), strict=True))
-    won = sum(share for trial, share in shares if trial_name(trial) == kept)
-    others = [(trial, share) for trial, share in shares if trial_name(trial) != kept]
-    close = [f"{named(trial)} ({share:.0%})" for trial, share in others if share >= _CLOSE_RIVAL]
-    evidence = f"It won {won:.0%} of the times that the choice was made again."
+    is_known = report.winner is not None
+    kept = report.winner if is_known else rivals.index.tolist()[0]
+    headline = f"The {'winner is' if is_known else 'most frequent choice was'} {named(kept)}."
+    is_kept = np.array([trial_name(trial) == trial_name(kept) for trial in rivals.index])
+    others = rivals[~is_kept]
+    close = [
+        f"{named(trial)} ({share:.0%})" for trial, share in others.items() if share >= _CLOSE_RIVAL
+    ]
+    evidence = f"It won {rivals[is_kept].sum():.0%} of the times that the choice was made again."
     if close:
         evidence += f" Close rivals: {'; '.join(close[:_MOST_RIVALS])}."
-    elif others:
+    elif len(others):
         evidence += f" No rival won {_CLOSE_RIVAL:.0%} of them."
     return _Finding(headline, evidence)
 
@@ -275,7 +272,9 @@ def _verdict(report: Audit) -> _Finding:
     last = report.table.iloc[-1]
     if not report.has_start:
         headline = "Whether tuning helped was not checked."
-        evidence = f"For a verdict, give {_default(report)} as start=."
+        has_parameters = isinstance(report.winner, dict)
+        default = "the default's parameters" if has_parameters else "the untuned default"
+        evidence = f"For a verdict, give {default} as start=."
     else:
         before = _value(report, last.heldout_loss - last.change)
         margin = _rounded(last.margin) if last.change else "0"
@@ -307,15 +306,6 @@ def _when_to_stop(report: Audit) -> str:
     if abs(last.heldout_loss - best.heldout_loss) > last.margin:
         return f"{was_best} {when}, and is clearly worse at the end: stop there."
     return f"{was_best} {when}, but is not clearly worse at the end."
-
-
-def _default(report: Audit) -> str:
-    """How this audit takes the untuned default."""
-    if isinstance(report.winner, dict) or (report.tuner == ANY_TUNER and report.rivals is not None):
-        return "the default's parameters"
-    if report.tuner == ANY_TUNER:
-        return "the untuned default"
-    return "the default's row number" if isinstance(report.winner, int) else "the default's label"
 
 
 def _as_code(text: str) -> str:

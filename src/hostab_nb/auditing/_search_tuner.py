@@ -13,11 +13,11 @@ from sklearn.model_selection import cross_validate
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from .._basics import Indices
+from .._basics import Floats, Indices
 from .._tables import require_same_rows, row_labels
 from ._direction import Direction
-from ._examples import Examples, dense, is_estimator
-from ._folds import classes_of, is_listed, is_splitter, pairs_of
+from ._examples import Examples, dense, is_estimator, take
+from ._folds import classes_of, is_count, is_listed, is_splitter, pairs_of
 from ._metrics import refuse_sum
 from ._read_search import one_scoring, range_of_scoring
 from ._tuner import FoldRun, Tuner
@@ -43,32 +43,79 @@ def read_estimator(
 
     search = _last_step(model)
     own_scoring = one_scoring(search) if _has_scoring(search) else None
-    is_own = scoring is None or scoring == own_scoring  # or the search's claim is in other units
+    has_claims = scoring is None or scoring == own_scoring  # or they would be in other units
     if scoring is None:
         scoring = own_scoring
-    if scoring is None and start is not None and _scorings(model) != _scorings(start):
+    if scoring is None and start is not None and _inner_scoring(model) != _inner_scoring(start):
         raise ValueError(
-            "the tuner and the start each have a scoring of their own. Give one for both, as in "
+            "the tuner or the start has a scoring of its own. Give one for both, as in "
             "hs.audit_tuner(search, (X, y), start=..., scoring='accuracy')"
         )
+    scorer = _Scorer(check_scoring(model, scoring), getattr(search, "refit", None))
+    direction = Direction(True, range_of_scoring(scoring, model))
     unfitted = clone(model)
     if getattr(search, "refit", True) is False and hasattr(search, "estimator"):
         _last_step(unfitted).set_params(refit=True)
 
-    scorer = _Scorer(check_scoring(model, scoring), getattr(search, "refit", None))
-    fits = _Fits(unfitted, start, examples, groups, params, scoring, scorer, is_own)
+    def one_fold(estimator: Any, fold: tuple[Indices, Indices], **options: Any) -> Any:
+        arguments = _fit_arguments(estimator, params, groups)
+        return cross_validate(
+            estimator,
+            *examples.members,
+            cv=[fold],
+            params=arguments,
+            error_score="raise",
+            **options,
+        )
+
+    def start_score(fold: tuple[Indices, Indices]) -> Floats:
+        try:
+            score: Floats = one_fold(start, fold, scoring=scorer)["test_score"]
+        except Exception as error:
+            error.add_note("This was the start. It gets any params too, under the same names.")
+            raise
+        if not np.isfinite(score).all():
+            raise ValueError("start gives a score that is not finite: give one that works")
+        return score
+
+    def run(tuning: Indices, held: Indices, is_first: bool) -> FoldRun:
+        if getattr(getattr(_last_step(unfitted), "study", None), "trials", None):
+            raise ValueError(
+                "the search's study already has trials, which have seen the held-out examples: "
+                "leave study= out, or give an empty one without a storage"
+            )
+        may_be_sum = not isinstance(scoring, str)  # scikit-learn's named scores are all means
+        found = one_fold(
+            unfitted,
+            (tuning, held),
+            scoring=replace(scorer, refuses_sums=is_first and may_be_sum),
+            return_estimator=True,
+            return_train_score=True,
+        )
+        fitted = _last_step(found["estimator"][0])
+        claim = _claim(fitted) if has_claims else None
+        return FoldRun(
+            tuned=[found["train_score"][0] if claim is None else claim],
+            held=[found["test_score"]],
+            start=None if start is None else start_score((tuning, held)),
+            direction=direction,
+            is_claim=claim is not None,
+            choice=_choice(fitted),
+        )
+
     has_labels = len(examples.members) == 2 and not is_regressor(model)
-    arguments = ", ".join(f"`{name}`" for name in fits.arguments(model)) or "no further arguments"
+    names = ", ".join(f"`{name}`" for name in _fit_arguments(model, params, groups))
+    arguments = names or "no further arguments"
     scored_by = getattr(scoring, "__name__", scoring) or "score"
     return Tuner(
-        run=fits.run,
+        run,
         fitted_as=(
             f"Each fold was fitted afresh by `cross_validate`, with {arguments} for `fit` (give "
             f"weights as params=), and scored by `{scored_by}`."
         ),
         per_example=False,
         classes=classes_of(dense(examples.members[1])) if has_labels else None,
-        claimed=_claim(search) if is_own else None,
+        claimed=_claim(search) if has_claims else None,
         winner=_choice(search),
     )
 
@@ -76,19 +123,16 @@ def read_estimator(
 def check_inner_folds(model: Any, examples: Examples, groups: Any, folds: Any) -> None:
     """Run each splitter inside the model on the data less one row, and look at its splits."""
     rows = np.arange(len(examples) - 1)
-    part = replace(examples, is_tuple=True).part(rows)
+    part = [take(member, rows) for member in examples.members]
     part_groups = None if groups is None else np.asarray(groups)[rows]
-    for name, cv in _settings(model, "cv").items():
-        if not is_listed(cv) and not is_splitter(cv):
-            continue
-        if is_listed(cv) or np.max(np.r_[next(pairs_of(cv, part, part_groups, 0))]) >= len(rows):
+    pairs = partial(pairs_of, members=part, groups=part_groups, seed=0)
+    for name, cv in _inner_folds(model).items():
+        if is_listed(cv) or np.max(np.concatenate(next(pairs(cv)))) >= len(rows):
             raise ValueError(
                 f"the search's {name} lists rows of the whole data, so it cannot run on a part: "
                 "give the search a number of folds, or a splitter such as KFold or GroupKFold"
             )
-        pairs = pairs_of(cv, part, part_groups, 0)
-        is_random = not is_listed(folds) and not is_splitter(folds)
-        if is_random and all(np.max(train) < np.min(test) for train, test in pairs):
+        if is_count(folds) and all(np.max(train) < np.min(test) for train, test in pairs(cv)):
             raise ValueError(
                 "this search only tests on later rows than it trains on, as for a time series, "
                 "and random folds would show it the future. Give its splitter: folds=search.cv"
@@ -117,66 +161,14 @@ class _Scorer:
         return get_routing_for_object(self.scorer)
 
 
-@dataclass(frozen=True)
-class _Fits:
-    model: Any
-    start: Any
-    examples: Examples
-    groups: Any
-    params: Mapping[str, Any]
-    scoring: Any
-    scorer: _Scorer
-    uses_claims: bool
-
-    def run(self, tuning: Indices, held: Indices, is_first: bool) -> FoldRun:
-        if getattr(getattr(_last_step(self.model), "study", None), "trials", None):
-            raise ValueError(
-                "the search's study already has trials, which have seen the held-out examples: "
-                "leave study= out, or give an empty one without a storage"
-            )
-        # The names of scikit-learn's scores all stand for means.
-        may_be_sum = is_first and not isinstance(self.scoring, str)
-        scorer = replace(self.scorer, refuses_sums=may_be_sum)
-        found = self._fold(self.model, tuning, held, scorer, return_train_score=True)
-        start = None
-        if self.start is not None:
-            start = self._fold(self.start, tuning, held, self.scorer)["test_score"]
-            if not np.isfinite(start).all():
-                raise ValueError("start gives a score that is not finite: give one that works")
-
-        search = _last_step(found["estimator"][0])
-        claim = _claim(search) if self.uses_claims else None
-        value_range = range_of_scoring(self.scoring, self.model, found["test_score"])
-        return FoldRun(
-            tuned=[found["train_score"][0] if claim is None else claim],
-            held=[found["test_score"]],
-            start=start,
-            direction=Direction(True, value_range),
-            is_claim=claim is not None,
-            choice=_choice(search),
-        )
-
-    def _fold(self, model: Any, tuning: Indices, held: Indices, scorer: Any, **more: bool) -> Any:
-        return cross_validate(
-            model,
-            *self.examples.members,
-            cv=[(tuning, held)],
-            scoring=scorer,
-            params=self.arguments(model),
-            return_estimator=True,
-            error_score="raise",
-            **more,
-        )
-
-    def arguments(self, model: Any) -> dict[str, Any]:
-        """The arguments of ``fit``: the caller's, and the groups for each splitter inside."""
-        arguments = dict(self.params)
-        for name, cv in _settings(model, "cv").items():
-            if self.groups is not None and _may_use_groups(cv):
-                is_routed = get_config()["enable_metadata_routing"]
-                step = "" if is_routed else name.removesuffix("cv")
-                arguments[f"{step}groups"] = np.asarray(self.groups)
-        return arguments
+def _fit_arguments(model: Any, params: Mapping[str, Any], groups: Any) -> dict[str, Any]:
+    """The caller's arguments of ``fit``, and the groups for each splitter inside the model."""
+    arguments = dict(params)
+    for name, cv in _inner_folds(model).items():
+        if groups is not None and _may_use_groups(cv):
+            step = "" if get_config()["enable_metadata_routing"] else name.removesuffix("cv")
+            arguments[f"{step}groups"] = np.asarray(groups)
+    return arguments
 
 
 def _may_use_groups(cv: Any) -> bool:
@@ -190,23 +182,24 @@ def _last_step(model: Any) -> Any:
     return _last_step(model[-1]) if isinstance(model, Pipeline) else model
 
 
-def _settings(model: Any, name: str) -> dict[str, Any]:
-    """Every parameter of this name, at any depth."""
-    settings = model.get_params(deep=True)
-    return {key: value for key, value in settings.items() if key.split("__")[-1] == name}
-
-
-def _is_scoring(value: Any) -> bool:
-    """Some models keep other words under this name, such as "loss"."""
-    return value in get_scorer_names() if isinstance(value, str) else value is not None
+def _inner_folds(model: Any) -> dict[str, Any]:
+    """Every splitter or list of splits in the model, at any depth, by its parameter's name."""
+    settings = model.get_params(deep=True).items()
+    return {key: cv for key, cv in settings if key.split("__")[-1] == "cv" and not is_count(cv)}
 
 
 def _has_scoring(model: Any) -> bool:
-    return _is_scoring(getattr(model, "scoring", None))
+    """Some models keep other words under this name, such as "loss"."""
+    scoring = getattr(model, "scoring", None)
+    return scoring in get_scorer_names() if isinstance(scoring, str) else scoring is not None
 
 
-def _scorings(model: Any) -> set[str]:
-    return {repr(value) for value in _settings(model, "scoring").values() if _is_scoring(value)}
+def _inner_scoring(model: Any) -> str | None:
+    """The scoring that ``model.score`` may use: that of its last step, or of what that wraps."""
+    last = _last_step(model)
+    if _has_scoring(last):
+        return repr(last.scoring)
+    return _inner_scoring(last.estimator) if hasattr(last, "estimator") else None
 
 
 def _choice(search: Any) -> Any:

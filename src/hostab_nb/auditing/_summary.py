@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,32 +17,19 @@ from ._report import Audit
 from ._selection import Scores, records_of
 
 _BATCH = 2**15  # so many held-out losses are summed up in one go
-_COLUMNS = [
-    "val_loss",
-    "heldout_loss",
-    "change",
-    "change_stderr",
-    "margin",
-    "diverged",
-    "heldout_margin",
-]
+_LOSSES = Direction(higher_is_better=False)
 
 
-@dataclass(frozen=True)
-class Subject:
-    """What is audited, and how its numbers are to be read."""
+class _Row(NamedTuple):
+    """What the folds of a split come to at one step. `Audit.table` describes the columns."""
 
-    tuner: str
-    points: str = "validation points"
-    direction: Direction = Direction(False)  # if higher is better, the scores come negated
-    conditions: tuple[str, ...] = ()  # sentences on what was read, and how each fold was fitted
-    start: str | None = "the untuned start"  # what tuning is compared with, if anything
-    ordered: bool = True  # whether it means anything to stop after some of the steps
-    # The tuner's own loss at each step, if that is not its loss on the tuning points.
-    claimed: Floats | None = None
-    has_claim: bool = True  # False if all we have is the loss on the tuning points
-    binary: bool | None = None  # whether values are 0 or 1; by default, as the held-out ones are
-    precision: float = 2.0**-52
+    val_loss: Floats
+    heldout_loss: Floats
+    change: Floats
+    change_stderr: Floats
+    margin: Floats
+    diverged: Floats
+    heldout_margin: Floats
 
 
 class _Means:
@@ -64,7 +50,7 @@ class _Means:
             return values
         return np.add.reduceat(values.take(self.unit_order, -1), self.unit_starts, axis=-1)
 
-    def unit_count(self, alive: Mask) -> Any:
+    def units_alive(self, alive: Mask) -> Any:
         if alive.all():
             return np.full(alive.shape[:-1], len(self.unit_starts))
         return (self.by_unit(alive.repeat(self.split.sizes, -1)) > 0).sum(-1)
@@ -72,7 +58,7 @@ class _Means:
     def with_stderr(self, values: Floats, alive: Mask) -> tuple[Floats, Floats]:
         points = alive @ self.split.sizes
         folds = alive.sum(-1)
-        units = self.unit_count(alive)
+        units = self.units_alive(alive)
         mean = np.where(alive, self.by_fold(values), 0).sum(-1) / points
         residual = values - mean[..., None]
         if not alive.all():
@@ -123,21 +109,22 @@ class _Tally:
         held = np.array([step.held for step in steps])
         changes = held - np.array([step.start for step in steps])
         alive = np.isfinite(tuned + self.means.by_fold(changes))
-        student = stdtrit(np.minimum(self.means.unit_count(alive) - 1, split.freedom), 1 - RISK / 2)
+        freedom = np.minimum(self.means.units_alive(alive) - 1, split.freedom)
+        student = stdtrit(freedom, 1 - RISK / 2)
         heldout_loss, heldout_stderr = self.means.with_stderr(held, alive)
         change, change_stderr = self.means.with_stderr(changes, alive)
         # Rounding alone must not decide a verdict, as it could when the start itself wins.
         rounding = self.precision**0.5 * np.abs(heldout_loss)
-        columns = {
-            "val_loss": np.where(alive, tuned, 0) @ split.sizes / (alive @ split.sizes),
-            "heldout_loss": heldout_loss,
-            "change": change,
-            "change_stderr": change_stderr,
-            "margin": np.maximum(VERDICT_WIDENING * student * change_stderr, rounding),
-            "diverged": (~alive).sum(-1),
-            "heldout_margin": VARIANCE_INFLATION**0.5 * student * heldout_stderr,
-        }
-        return np.stack([columns[name] for name in _COLUMNS], -1)
+        row = _Row(
+            val_loss=np.where(alive, tuned, 0) @ split.sizes / (alive @ split.sizes),
+            heldout_loss=heldout_loss,
+            change=change,
+            change_stderr=change_stderr,
+            margin=np.maximum(VERDICT_WIDENING * student * change_stderr, rounding),
+            diverged=(~alive).sum(-1),
+            heldout_margin=VARIANCE_INFLATION**0.5 * student * heldout_stderr,
+        )
+        return np.stack(row, -1)
 
     def first_near_the_best(self, losses: Floats, replica: int) -> int:
         """The first step within one standard error of the best, on the same held-out points."""
@@ -154,24 +141,59 @@ class _Tally:
         return int(best)
 
 
-def follow(
+def summarise(
     splits: Sequence[Split],
     paths: Sequence[Iterable[Scores]],
     steps: range,
-    subject: Subject,
+    describe: Callable[..., Audit],
+    *,
+    direction: Direction = _LOSSES,  # if higher is better, the scores come negated
+    claimed: Floats | None = None,  # the tuner's own losses, if not those on the tuning points
+    ordered: bool = True,  # whether it means anything to stop after some of the steps
+    binary: bool | None = None,  # whether values are 0 or 1; by default, as the held-out ones are
+    precision: float = 2.0**-52,
     every: int = 1,
-    finish: Callable[[Audit], Audit] = lambda report: report,
 ) -> list[Audit]:
-    """Follow a tuner through its ``steps`` in each split, and report on each replica."""
-    tallies = [_Tally(split, subject.precision, i == 0) for i, split in enumerate(splits)]
+    """Follow a tuner's path through its ``steps`` in each split, and report on each replica.
+
+    ``describe`` gets the fields of `Audit` that were measured, and adds what was audited.
+    """
+    tallies = [_Tally(split, precision, keep_held=i == 0) for i, split in enumerate(splits)]
+    first, split = tallies[0], splits[0]
     recorded: list[int] = []
 
+    def report_on(replica: int, rows: Floats) -> Audit:
+        by_split = _Row(*rows)
+        own = by_split.val_loss if claimed is None else claimed[None, : len(recorded)]
+        optimism = by_split.heldout_loss - own
+        mean = _Row(*rows.mean(1))._replace(val_loss=own.mean(0), diverged=by_split.diverged.max(0))
+
+        is_binary = binary
+        if is_binary is None:
+            is_binary = intervals.is_binary(direction.sign * first.held[-1][replica])
+        interval, enough = (math.nan, math.nan), None
+        if not mean.diverged[-1]:
+            interval = _interval(mean, direction, split, is_binary)
+            if ordered:
+                losses = np.where(mean.diverged, np.nan, mean.heldout_loss)
+                enough = recorded[first.first_near_the_best(losses, replica)]
+        return describe(
+            table=_table(recorded, mean, optimism.mean(0), direction.sign),
+            m=len(split.units),
+            folds=len(split.held),
+            tuning_size=split.tuning_size,
+            groups=split.unit_count,
+            optimisms=tuple(optimism[:, -1].tolist()),
+            higher_is_better=direction.higher_is_better,
+            value_range=(0.0, 1.0) if is_binary else direction.value_range,
+            interval=interval,
+            enough=enough,
+        )
+
     def reports() -> list[Audit]:
-        rows = np.array([tally.table(len(recorded)) for tally in tallies])
-        return [
-            finish(_report(replica_rows, recorded, subject, tallies[0], replica))
-            for replica, replica_rows in enumerate(rows.transpose(2, 3, 0, 1))
-        ]
+        tables = np.array([tally.table(len(recorded)) for tally in tallies])
+        by_replica = tables.transpose(2, 3, 0, 1)  # each of the shape (columns, splits, steps)
+        return [report_on(replica, rows) for replica, rows in enumerate(by_replica)]
 
     try:
         together = progress(zip(*paths, strict=True), len(steps), "audit")
@@ -187,61 +209,22 @@ def follow(
     return reports()
 
 
-def _report(rows: Floats, steps: list[int], subject: Subject, first: _Tally, replica: int) -> Audit:
-    """One replica's report, from its rows of shape (columns, splits, steps)."""
-    by_split = dict(zip(_COLUMNS, rows, strict=True))
-    mean = dict(zip(_COLUMNS, rows.mean(1), strict=True))
-    claimed = by_split["val_loss"]
-    if subject.claimed is not None:
-        claimed = subject.claimed[None, : len(steps)]
-    optimism = by_split["heldout_loss"] - claimed
-    diverged = by_split["diverged"].max(0).astype(int)
-    sign = subject.direction.sign
-    table = pd.DataFrame(
-        {
-            "step": steps,
-            "val_loss": sign * claimed.mean(0),
-            "heldout_loss": sign * mean["heldout_loss"],
-            "optimism": optimism.mean(0),
-            "change": sign * mean["change"],
-            "change_stderr": mean["change_stderr"],
-            "margin": mean["margin"],
-            "diverged": diverged,
-            "heldout_margin": mean["heldout_margin"],
-        }
+def _table(steps: list[int], mean: _Row, optimism: Floats, sign: int) -> pd.DataFrame:
+    """The table of a report, in which losses have become the caller's values again."""
+    signed = mean._replace(
+        val_loss=sign * mean.val_loss,
+        heldout_loss=sign * mean.heldout_loss,
+        change=sign * mean.change,
+        diverged=mean.diverged.astype(int),
     )
+    columns = [("step", steps), *signed._asdict().items()]
+    columns.insert(3, ("optimism", optimism))
+    return pd.DataFrame(dict(columns))
 
-    split = first.means.split
-    binary = subject.binary
-    if binary is None:
-        binary = intervals.is_binary(sign * first.held[-1][replica])
-    value_range = (0.0, 1.0) if binary else subject.direction.value_range
-    interval, enough = (math.nan, math.nan), None
-    if not diverged[-1]:
-        estimate = float(sign * mean["heldout_loss"][-1])
-        margin = float(mean["heldout_margin"][-1])
-        if binary:
-            units = split.units[np.unique(split.points)]
-            interval = intervals.interval_of_share(estimate, margin, units)
-        else:
-            interval = intervals.interval_of_mean(estimate, margin, value_range)
-        if subject.ordered:
-            losses = np.where(diverged, np.nan, mean["heldout_loss"])
-            enough = steps[first.first_near_the_best(losses, replica)]
-    return Audit(
-        table=table,
-        tuner=subject.tuner,
-        m=len(split.units),
-        folds=len(split.held),
-        tuning_size=split.tuning_size,
-        optimisms=tuple(optimism[:, -1].tolist()),
-        higher_is_better=subject.direction.higher_is_better,
-        value_range=value_range,
-        compared_with=subject.start,
-        conditions=subject.conditions,
-        groups=int(split.units.max()) + 1,
-        points=subject.points,
-        has_claim=subject.has_claim,
-        interval=interval,
-        enough=enough,
-    )
+
+def _interval(mean: _Row, direction: Direction, split: Split, binary: bool) -> intervals.Range:
+    estimate = float(direction.sign * mean.heldout_loss[-1])
+    margin = float(mean.heldout_margin[-1])
+    if binary:
+        return intervals.interval_of_share(estimate, margin, split.units[np.unique(split.points)])
+    return intervals.interval_of_mean(estimate, margin, direction.value_range)

@@ -77,6 +77,8 @@ class Table:
 
 def _same(first: Any, second: Any) -> bool:
     """Whether two labels or settings are equal. Estimators are equal if they print alike."""
+    if isinstance(first, tuple) and isinstance(second, tuple):  # as in an index of several levels
+        return len(first) == len(second) and all(map(_same, first, second))
     if np.isscalar(first) and np.isscalar(second):
         return bool(first == second) or str(first) == str(second) == "nan"
     return repr(first) == repr(second) or str(first) == str(second)

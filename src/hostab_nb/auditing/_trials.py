@@ -1,9 +1,7 @@
 """Read the arguments of `audit_trials` into one record, which is all that the audit sees."""
 
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,12 @@ from . import _intervals as intervals
 from ._copies import with_copied_columns_joined
 from ._direction import Direction, decide, of_metric
 from ._examples import dense, is_estimator
-from ._folds import Split, units_of
-from ._metrics import Metric, Predictions, require_metric
+from ._folds import units_of
+from ._metrics import Metric, require_metric
 from ._read_search import is_results, read_results, read_search
 from ._read_table import as_frame, read_predictions, read_table
-from ._selection import Block, rounded
+from ._scored import Means, Predictions, metric_by_trial
+from ._selection import rounded
 from ._table import Table
 
 
@@ -27,14 +26,11 @@ from ._table import Table
 class Trials:
     table: Table
     direction: Direction
-    losses: Floats  # each trial's value on all the columns, as a loss; NaN if it failed
-    block: Callable[[Indices, Split], Block]  # the losses of these rows, in this split
-    block_size: int  # how many rows to score in one go
+    scored: Means | Predictions
     units: Indices  # for each column its group
     order: Indices  # in which the rows are taken
     start: int | None  # the row of the untuned default
     binary: bool  # whether every value is 0 or 1
-    is_mean: bool  # whether a trial's value is a mean over the columns
 
 
 def read_trials(
@@ -46,51 +42,45 @@ def read_trials(
     y: Any,
     metric: Metric | None,
     cv: Any,
-    value_range: Any,
+    value_range: intervals.Range | None,
 ) -> Trials:
     table = _read(given, y, metric, groups, cv)
     values, failed = table.values, _failed(table)
-    count, m = values.shape[:2]
     start_row = None if start is None else table.row_of(start)
     if start_row is not None and failed[start_row]:
         raise ValueError("the start has a NaN or infinity")
     y = _one_per_column("y", dense(y) if hasattr(y, "toarray") else y, given, table)
-    units = units_of(_one_per_column("groups", groups, given, table), m, [y])
+    units = units_of(_one_per_column("groups", groups, given, table), values.shape[1], [y])
 
+    scored: Means | Predictions
     if metric is None:
+        intervals.require_within(values, value_range)
+        binary = value_range in (None, (0, 1)) and intervals.is_binary(values)
         source = "a table" if table.higher_is_better is None else "this search"
         higher_is_better = decide(told, table.higher_is_better, source, "audit_trials(table")
-        binary = intervals.is_binary(values[:, :64]) and intervals.is_binary(values)
-        known = Direction(higher_is_better, (0.0, 1.0) if binary else table.value_range)
-        direction = _within(value_range, known, values)
-        binary = binary and direction.value_range == (0, 1)
+        direction = Direction(higher_is_better, (0.0, 1.0) if binary else table.value_range)
         cells = np.multiply(values, direction.sign, order="C")
-        cells[failed] = 0  # kept finite, which is faster: these rows are never chosen
-        losses = np.where(failed, np.nan, cells.mean(1))
-        block, block_size = partial(_block, cells, failed), 100
+        cells[failed] = 0
+        scored = Means(cells, failed)
         if table.points != "folds":
             units = with_copied_columns_joined(units, values, has_groups=groups is not None)
     else:
-        predictions = Predictions(values, dense(y), metric, failed)
-        wholes = predictions.values(np.arange(count), np.arange(m))
+        y, binary = dense(y), False
+        wholes = metric_by_trial(metric, y, values, failed)
+        intervals.require_within(wholes, value_range)
         call = "audit_trials(predictions, y=y, metric=..."
-        known = of_metric(metric, predictions.y, values[failed.argmin()], wholes, told, call)
-        direction, binary = _within(value_range, known, wholes), False
-        losses = direction.sign * wholes
-        block = partial(predictions.block, sign=direction.sign, whole=losses)
-        block_size = 100 if predictions.is_auc else 1  # so that a slow metric can be stopped
+        direction = of_metric(metric, y, values[failed.argmin()], wholes, told, call)
+        scored = Predictions(values, failed, y, metric, direction.sign, direction.sign * wholes)
+    direction = replace(direction, value_range=value_range or direction.value_range)
 
-    order = np.arange(count)
-    if table.kept is None and _is_sorted(losses):
+    order = np.arange(len(values))
+    if table.kept is None and _is_sorted(scored.losses):
         # That order was made from the held-out scores too, so it must play no part. A shuffle by
         # the seed alone would not do: it would put the same ranks first in every table.
-        checksum = zlib.crc32(np.sort(rounded(losses)).tobytes())
-        order = generator(whole_number("seed", seed, 0), CHECKS, checksum).permutation(count)
+        checksum = zlib.crc32(np.sort(rounded(scored.losses)).tobytes())
+        order = generator(whole_number("seed", seed, 0), CHECKS, checksum).permutation(len(values))
         table = replace(table, ordered=False, first_wins=False)
-    is_mean = metric is None
-    return Trials(
-        table, direction, losses, block, block_size, units, order, start_row, binary, is_mean
-    )
+    return Trials(table, direction, scored, units, order, start_row, binary)
 
 
 def _read(given: Any, y: Any, metric: Metric | None, groups: Any, cv: Any) -> Table:
@@ -98,8 +88,7 @@ def _read(given: Any, y: Any, metric: Metric | None, groups: Any, cv: Any) -> Ta
         raise ValueError("give y and metric together, with predictions in place of losses")
     if metric is not None:
         require_metric(metric)
-    if not is_results(given):
-        given = as_frame(given)
+    given = as_frame(given)
     if is_estimator(given) or is_results(given):
         if groups is not None or metric is not None:
             raise ValueError(
@@ -132,22 +121,6 @@ def _one_per_column(name: str, given: Any, frame: Any, table: Table) -> Any:
         return np.asarray(given)[table.columns]
     hint = "the table looks transposed" if len(given) == count else "give one for each"
     raise ValueError(f"{name} has {len(given)} entries, for {m} columns: {hint}")
-
-
-def _within(value_range: Any, known: Direction, values: Floats) -> Direction:
-    """The caller's range, if there is one, in place of the known one."""
-    if value_range is None:
-        return known
-    checked = intervals.checked_range(value_range)
-    intervals.require_within(values, checked)
-    return replace(known, value_range=checked)
-
-
-def _block(cells: Floats, failed: Mask, rows: Indices, split: Split) -> Block:
-    is_run = (np.diff(rows) == 1).all()
-    part = cells[rows[0] : rows[-1] + 1] if is_run else cells[rows]  # a view, if it can be
-    tuned = np.where(failed[rows, None], np.nan, rounded(split.tuning_means(part)))
-    return Block(tuned[:, None], part[:, None])
 
 
 def _is_sorted(losses: Floats) -> bool:

@@ -15,14 +15,15 @@ class FoldRun:
     tuned: list[float]  # after each trial: the value on the tuning points, or the tuner's claim
     held: list[Floats]  # after each trial: a value for each held-out example, or one for the fold
     start: Floats | None  # the same for the untuned start
-    direction: Direction
+    direction: Direction  # only the first run looks into it
     is_claim: bool = False  # whether `tuned` is what the tuner itself reported
     choice: Any = None  # the parameters that it chose, if it says
 
 
 @dataclass(frozen=True)
 class Tuner:
-    # Tunes on the first points and scores the second. It is told whether this is the first run.
+    # Tunes on the first points and scores the second. It is told whether this is the first run,
+    # which alone checks the score.
     run: Callable[[Indices, Indices, bool], FoldRun]
     fitted_as: str  # a sentence for the report, on how each fold is fitted and scored
     per_example: bool  # whether each example has a value, or only each fold

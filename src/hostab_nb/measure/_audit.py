@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, overload
 
 import torch
@@ -11,13 +12,7 @@ from .. import _engine as engine
 from .._basics import whole_number
 from .._engine import Diverged
 from ..algorithms import Method, Tuner
-from ..auditing import (
-    Audit,
-    Subject,
-    follow,
-    splits_without_leaks,
-    units_of,
-)
+from ..auditing import Audit, splits_without_leaks, summarise, units_of
 from ..problem import SGD, Adam, PerReplica, Problem
 from ._folds import scores_of_runs, scores_of_search
 
@@ -139,13 +134,15 @@ def audit(
     else:
         paths = scores_of_search(setup, tuner.candidates, splits)
 
-    subject = Subject(
+    trained_on = "both sets" if refit else "the training set alone"
+    describe = partial(
+        Audit,
         tuner="UD" if outer else "CV",
         conditions=(_RESPLIT if resplit else _NOT_RESPLIT, _REFITTED if refit else _NOT_REFITTED),
-        start=f"the untuned start trained on {'both sets' if refit else 'the training set alone'}",
-        precision=torch.finfo(setup.lam0[0].dtype).eps,
+        compared_with=f"the untuned start trained on {trained_on}",
     )
-    reports = follow(splits, paths, steps, subject, every)
+    precision = torch.finfo(setup.lam0[0].dtype).eps
+    reports = summarise(splits, paths, steps, describe, precision=precision, every=every)
     if all(report.table.diverged.iloc[-1] == report.folds for report in reports):
         raise Diverged(
             "every fold ended with a non-finite loss: lower the inner lr, or confine lam with "
