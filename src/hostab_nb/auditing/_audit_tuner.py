@@ -108,6 +108,7 @@ def audit_tuner(
                 "a search is scored by its own scoring, or by a scorer, and not by metric= and "
                 f"response_method=. Give hs.audit_tuner(search, (X, y), scoring={name!r})"
             )
+        # A scorer's values are scores, and the caller must not say otherwise.
         decide(higher_is_better, True, "a search, by its own scoring,", "audit_tuner(search, val")
         params = dict(params or {})
         groups_for_fit = params.pop("groups", None)  # the outer folds must keep these whole too
@@ -122,7 +123,7 @@ def audit_tuner(
                 "params and scoring are for a search. For a function, put any weights in val, as "
                 "in (X, weights, y), and give metric="
             )
-        if claimed is not None and metric is None:
+        if claimed is not None and metric is None:  # nothing shows the way, so the caller must
             decide(higher_is_better, None, "claimed", "audit_tuner(tune, val, claimed=...")
         examples = read_examples(val)
         tuner = read_function(tune, examples, start, higher_is_better, metric, response_method)
@@ -139,7 +140,8 @@ def _run(
     runs: list[FoldRun] = []
     try:
         for tuning, held in progress(jobs, len(jobs), "folds"):
-            runs.append(tuner.run(tuning, held, not runs))
+            is_first = not runs
+            runs.append(tuner.run(tuning, held, is_first))
         report = _audit_of(tuner, splits, runs, claimed, value_range)
         intervals.require_within(_last_values(runs), value_range)
         if claimed is not None:

@@ -59,7 +59,7 @@ class Predictions:
         """
         table, failed, whole = self.table[rows], self.failed[rows], self.losses[rows, None]
         without = [
-            metric_by_trial(self.metric, self.y[points], table[:, points], failed)
+            metric_by_trial(self.metric, self.y[points], table.take(points, 1), failed)
             for points in split.tuning_sets()
         ]
         tuned = self.sign * np.transpose(without)

@@ -127,7 +127,8 @@ def check_inner_folds(model: Any, examples: Examples, groups: Any, folds: Any) -
     part_groups = None if groups is None else np.asarray(groups)[rows]
     pairs = partial(pairs_of, members=part, groups=part_groups, seed=0)
     for name, cv in _inner_folds(model).items():
-        if is_listed(cv) or np.max(np.concatenate(next(pairs(cv)))) >= len(rows):
+        first_split = None if is_listed(cv) else next(pairs(cv))
+        if first_split is None or np.concatenate(first_split).max() >= len(rows):
             raise ValueError(
                 f"the search's {name} lists rows of the whole data, so it cannot run on a part: "
                 "give the search a number of folds, or a splitter such as KFold or GroupKFold"
