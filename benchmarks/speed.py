@@ -1,6 +1,6 @@
 """Measure the package against the baselines, side by side, on one thread. It needs Omniglot.
 
-    python benchmarks/speed.py    # prints the tables of book/running.md
+    python benchmarks/speed.py    # prints the tables of benchmarks/README.md
 
 Times are CPU times, and each is the least of several trials that alternate with its rivals'.
 Memory is the growth of a fresh process's peak resident size, as Linux reports it.

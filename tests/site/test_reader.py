@@ -102,9 +102,9 @@ def test_jupyterlab_opens_on_the_front_page_and_boxes_and_folds(browser, lab):
     errata.get_by_role("heading", name="What we worked from").wait_for()
     assert "{glue" not in errata.inner_text()
 
-    errata.get_by_role("link", name="beyond it").click()  # Exercise 1 of chapter D
+    errata.get_by_role("link", name="Definition 7").click()  # of chapter D
     chapter = page.locator(".jp-NotebookPanel:visible")
-    chapter.get_by_role("heading", name="Exercise 1").wait_for()
+    chapter.get_by_role("heading", name="Definition 7").wait_for()
     page.get_by_text("| Idle").wait_for()
     page.locator(".lm-MenuBar-itemLabel", has_text="Run").click()
     page.locator("[data-command='runmenu:run-all']").click()
