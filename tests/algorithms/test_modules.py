@@ -117,7 +117,9 @@ def test_batchnorm_works_on_buffers_that_are_copied_for_each_call(tune):
     assert unchanged(model, state)
 
 
-@pytest.mark.parametrize("buffer", [torch.tensor(math.nan), torch.eye(2).to_sparse()])
+@pytest.mark.parametrize(
+    "buffer", [torch.tensor(math.nan), torch.eye(2).to_sparse(), torch.tensor(1j)]
+)
 def test_a_constant_buffer_is_no_obstacle(tune, buffer):
     model = network()
     model.register_buffer("constant", buffer)

@@ -33,10 +33,11 @@ def require_derivatives(setup: Setup, on_train: Trial, on_val: Trial | None) -> 
     except Exception as error:
         if Term.SECOND in terms:
             _require_second_derivative(setup, on_train)
+        last_line = str(error).strip().rpartition("\n")[2]
         wrong_derivative(
             setup.problem,
             "the derivatives cannot be checked by finite differences, for which the losses must "
-            f"work in float64 beside lam0 and theta0 ({error!r})",
+            f"work in float64 beside lam0 and theta0 ({type(error).__name__}: {last_line})",
         )
         return
     for term in wrong:

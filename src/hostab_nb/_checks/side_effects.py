@@ -20,7 +20,7 @@ class _Watch:
         self.values = tensor.detach().clone()
         self.factor = torch.ones((), device=tensor.device, requires_grad=True)
         with torch.enable_grad():
-            self.product = (self.factor * tensor.detach()).sum()
+            self.product = (self.factor * tensor.detach()).sum().real
 
     def has_changed(self) -> bool:
         # Autograd notices a write that stores the same values, but not every kernel tells it.
