@@ -26,7 +26,7 @@ dependencies:
   - jupyter-book=1.0.4.post1
   - optuna
   # a cluster
-  - distributed
+  - distributed>=2025.5
   # development
   - hypothesis
   - jupyterlab
