@@ -290,7 +290,9 @@ def test_the_advice_is_the_least_held_out_loss_and_not_enough():
     assert report.enough < least < 30
     assert f"best after {least} outer steps, but is not clearly worse" in report._repr_markdown_()
     # From the third step on, each overshoots more than the last.
-    report = direct(lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(8, lr=lambda t: 0.25 if t <= 2 else 1.3))
+    report = direct(
+        lambda lam, z: (lam - z) ** 2, z, outer=hs.SGD(8, lr=lambda t: 0.25 if t <= 2 else 1.3)
+    )
     least = report.table.step[report.table.heldout_loss.idxmin()]
     assert f"best after {least} outer step" in report._repr_markdown_()
     assert "clearly worse at the end: stop there" in report._repr_markdown_()
