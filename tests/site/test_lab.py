@@ -52,7 +52,7 @@ def test_shift_enter_passes_folds_and_figures_offer_their_files(browser, lab, tm
     page.get_by_text("needed 42").wait_for()
     assert not page.get_by_text("The answer.").last.is_visible()
 
-    assert sliders.download(page.locator(".hs-explorer"), "data (CSV)")[0] == "gap-m-2.csv"
+    assert sliders.download(page.locator(".hs-explorer"), "data (CSV)")[0] == "a-gap-m-2.csv"
     with page.expect_download() as started:
         page.get_by_role("link", name="data (CSV)").click()  # there is only one
     assert started.value.suggested_filename == "mine.csv"
