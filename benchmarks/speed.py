@@ -22,7 +22,7 @@ import torch
 import hostab_nb as hs
 from hostab_nb._engine import Setup, candidates_of, prepare
 from hostab_nb.algorithms import method_of, trained_to_each, ud_states
-from hostab_nb.experiments import Settings, Task, _work, grid
+from hostab_nb.experiments import Settings, Task, _image_scores, _settings, grid
 from hostab_nb.experiments._settings import task_of
 
 torch.set_num_threads(1)
@@ -43,7 +43,7 @@ def race(*rivals: Callable[[], object], trials: int) -> list[float]:
 
 def optimisers(s: Settings, K: int, T: int) -> tuple[hs.SGD, hs.SGD]:
     s = replace(s, K=(K,), T=T)
-    return _work._inner(s), _work._outer(s)
+    return _settings.inner_of(s), _settings.outer_of(s)
 
 
 def setup_of(task: Task, inner: hs.SGD) -> Setup:
@@ -79,7 +79,9 @@ def cv_candidate(name: str) -> list[float]:
     def ours() -> None:
         [(group, lam)] = candidates_of(setup, 1).in_groups(setup)
         thetas = trained_to_each(setup, lam, group, s.K)
-        _work._scores(s, [x[0] for x in lam], [[x[0] for x in th] for th in thetas], task.val)
+        _image_scores.scores_of(
+            s, [x[0] for x in lam], [[x[0] for x in th] for th in thetas], task.val
+        )
 
     def plain() -> None:
         for K in s.K:

@@ -8,7 +8,15 @@ import pytest
 import torch
 
 import hostab_nb as hs
-from hostab_nb.experiments import Settings, _work, grid
+from hostab_nb.experiments import (
+    Settings,
+    _image_scores,
+    _image_search,
+    _image_training,
+    _settings,
+    _work,
+    grid,
+)
 from hostab_nb.experiments._settings import task_of
 
 SIZES = {
@@ -53,8 +61,8 @@ def test_ud_rows_are_those_of_ud(name):
 def test_cv_rows_are_those_of_cv_for_each_K_m_and_draw(name, ms):
     s = small(name, "cv", K=(2, 5), m=ms, draws=3)
     task, rows = task_of(s), pd.DataFrame(finish(s)[0].rows)
-    x, y = _work._joined(task.val, task.test)
-    draws = _work._validation_draws(s, y.numpy(), 30)
+    x, y = _image_scores.joined(task.val, task.test)
+    draws = _image_search._validation_draws(s, y.numpy(), 30)
     assert draws[0].tolist() == list(range(30)) and draws[1].tolist() != list(range(30))
     if name == "fl":
         assert all(y[draw].bincount().tolist() == [3] * 10 for draw in draws)
@@ -92,7 +100,7 @@ def test_divergence_is_a_result(algorithm):
 def test_ud_tunes_on_the_rest_and_scores_what_is_held_out(name):
     s = small(name, "ud", held_out=0.4)
     task, rows = task_of(s), pd.DataFrame(finish(s)[0].rows)
-    parts = _work.validation_parts(s, task)
+    parts = _image_training.validation_parts(s, task)
     same_image = (task.val[0][:, None] == parts["held"][0]).all(2)
     is_held = same_image.any(1)
     assert is_held.sum() == 12 and set(rows.m) == {18}
@@ -104,7 +112,7 @@ def test_ud_tunes_on_the_rest_and_scores_what_is_held_out(name):
         np.testing.assert_allclose(rows[column], run.history.test_loss, rtol=1e-5)
     [logits] = hs.experiments.TASKS[name].outputs(run.lam, [run.theta], held[0])
     assert rows.held_error.iloc[-1] == pytest.approx((logits.argmax(1) != held[1]).sum() / 12)
-    other_seed = _work.validation_parts(replace(s, seed=4), task)
+    other_seed = _image_training.validation_parts(replace(s, seed=4), task)
     assert not torch.equal(other_seed["held"][0], parts["held"][0])
 
 
@@ -135,7 +143,7 @@ def test_a_fresh_split_resumes_and_scores_its_own_validation_part():
     while progress.status == "running":
         progress = _work.advance(settings, progress, "cpu", 0)
     task = task_of(settings)
-    levels = {"inner": _work._inner(settings), "outer": _work._outer(settings)}
+    levels = {"inner": _settings.inner_of(settings), "outer": _settings.outer_of(settings)}
     run = hs.ud(task.problem, task.train, task.val, resplit=True, **levels)
     found = [row["val_loss"] for row in progress.rows]
     np.testing.assert_allclose(found, run.history.val_loss, rtol=1e-5)
@@ -158,7 +166,7 @@ def test_sgd_trains_every_layer_as_a_torch_network_does(name, val_only, held_out
         linear.load_state_dict({"weight": weight, "bias": bias})
         layers += [linear, torch.nn.ELU()]
     network = torch.nn.Sequential(*layers[:-1])
-    seen = _work.validation_parts(settings, task)["val"]
+    seen = _image_training.validation_parts(settings, task)["val"]
     sets = [seen] if val_only else [task.train, seen]
     images, labels = (torch.cat([each[member] for each in sets]) for member in (0, 1))
     loss = torch.nn.CrossEntropyLoss()

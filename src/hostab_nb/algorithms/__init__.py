@@ -5,6 +5,7 @@
 
 from .._engine import Diverged
 from ..problem import SGD, Adam, PerReplica, Problem
+from ._algorithm import Algorithm as Algorithm
 from ._cv import cv
 from ._hypergradient import hypergradient
 from ._implicit import Implicit
@@ -15,7 +16,6 @@ from ._methods import Method, Truncated
 from ._methods import method_of as method_of
 from ._run import Run
 from ._run import record as record
-from ._tuner import Tuner as Tuner
 from ._ud import ud
 from ._ud import ud_states as ud_states
 

@@ -28,10 +28,8 @@ class Means:
         return np.where(self.failed, np.nan, self.cells.mean(1))
 
     def block(self, rows: Indices, split: Split) -> Block:
-        is_run = (np.diff(rows) == 1).all()
-        part = (
-            self.cells[rows[0] : rows[-1] + 1] if is_run else self.cells[rows]
-        )  # a view is faster
+        is_run = (np.diff(rows) == 1).all()  # then a view will do, which is faster
+        part = self.cells[rows[0] : rows[-1] + 1] if is_run else self.cells[rows]
         tuned = np.where(self.failed[rows, None], np.nan, rounded(split.tuning_means(part)))
         return Block(tuned[:, None], part[:, None])
 

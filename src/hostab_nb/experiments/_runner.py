@@ -17,9 +17,11 @@ from tqdm import tqdm
 from .._basics import whole_number
 from . import _executors, _store
 from ._files import write_atomically
+from ._image_training import validation_parts
+from ._progress import Progress
 from ._results import rows_of
 from ._settings import Settings, task_of
-from ._work import Progress, advance, validation_parts
+from ._work import advance
 
 _SLICE = 30.0  # seconds of work between two checkpoints of a run
 _SCORING_STEPS = 12  # drawing and scoring a λ takes about as long as so many inner steps

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._basics import MOST_STEPS, rate, whole_number
 from ..algorithms import Implicit, Method, Truncated
+from ..problem import SGD
 from ._tasks import TASKS, Task
 
 _METHODS: dict[str, Callable[[int], Method] | None] = {
@@ -184,6 +185,16 @@ def _hash(settings: Settings) -> str:
 def short_name(settings: Settings) -> str:
     """The run's name without the hash. Other runs can share it."""
     return f"{_in_words(settings)}-seed{settings.seed}"
+
+
+def inner_of(settings: Settings) -> SGD:
+    """The argument ``inner``, for the largest K."""
+    return SGD(settings.K[-1], settings.inner_lr, settings.inner_decay, settings.batch_size)
+
+
+def outer_of(settings: Settings) -> SGD:
+    """The argument ``outer`` of `ud`."""
+    return SGD(settings.T, settings.outer_lr, settings.outer_decay, settings.batch_size)
 
 
 def method_for(settings: Settings) -> Method | None:

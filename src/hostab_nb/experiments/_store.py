@@ -23,9 +23,9 @@ import pandas as pd
 
 from .._basics import warn, whole_number
 from ._files import checksum, damaged, read_text, write_atomically
+from ._progress import Progress, Versions
 from ._settings import Settings
 from ._tasks import TASKS
-from ._work import Progress, Versions
 
 FORMAT = 3
 _ROW_KEYS = ["K", "m", "seed", "step"]

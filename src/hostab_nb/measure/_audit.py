@@ -11,10 +11,10 @@ from .. import _checks as checks
 from .. import _engine as engine
 from .._basics import whole_number
 from .._engine import Diverged
-from ..algorithms import Method, Tuner
+from ..algorithms import Algorithm, Method
 from ..auditing import Audit, splits_without_leaks, summarise, units_of
 from ..problem import SGD, Adam, PerReplica, Problem
-from ._folds import scores_of_runs, scores_of_search
+from ._fold_runs import scores_of_runs, scores_of_search
 
 # What the report says of how each fold was run.
 _REFITTED = (
@@ -112,10 +112,10 @@ def audit(
         >>> audit(problem, train, val, inner=SGD(3, lr=0.5), outer=SGD(10, lr=1.0)).verdict
         'helped'
     """
-    tuner = Tuner(outer, candidates, method, warm_start, resplit)
+    algorithm = Algorithm(outer, candidates, method, warm_start, resplit)
     every = whole_number("record_every", record_every, 1)
     sets = {"train": train, "val": val}
-    setup = engine.prepare(problem, sets, inner, seed, None, inner_seed, order=tuner.order)
+    setup = engine.prepare(problem, sets, inner, seed, None, inner_seed, order=algorithm.order)
     if setup.replicated and not setup.val.per_lane:
         raise ValueError("to audit several replicas, give val as a PerReplica too")
     checks.check_problem(setup, resplit=resplit, holds_out=True)
@@ -127,12 +127,12 @@ def audit(
     if outer:
         steps = range(outer.steps + 1)
     else:
-        tuner = replace(tuner, candidates=engine.candidates_of(setup, candidates))
-        steps = range(1, tuner.candidates.count + 1)
+        algorithm = replace(algorithm, candidates=engine.candidates_of(setup, candidates))
+        steps = range(1, algorithm.candidates.count + 1)
     if outer or refit:
-        paths = [scores_of_runs(setup, tuner, split, refit) for split in splits]
+        paths = [scores_of_runs(setup, algorithm, split, refit) for split in splits]
     else:
-        paths = scores_of_search(setup, tuner.candidates, splits)
+        paths = scores_of_search(setup, algorithm.candidates, splits)
 
     trained_on = "both sets" if refit else "the training set alone"
     describe = partial(

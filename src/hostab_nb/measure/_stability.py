@@ -11,7 +11,7 @@ import torch
 from .. import _checks as checks
 from .._basics import progress, whole_number
 from .._engine import Data, Setup, State, dataset, in_double, norms, prepare
-from ..algorithms import Method, Tuner
+from ..algorithms import Algorithm, Method
 from ..problem import SGD, Adam, Problem
 
 
@@ -76,16 +76,16 @@ def stability(
         >>> twins.stability.round(6).tolist()  # Theorem 6 gives 2 α L² / m = 0.01
         [0.0, 0.01]
     """
-    tuner = Tuner(outer, candidates, method, warm_start)
+    algorithm = Algorithm(outer, candidates, method, warm_start)
     every = whole_number("record_every", record_every, 1)
     sets = {"train": train, "val": val}
-    setup = prepare(problem, sets, inner, seed, replicas, inner_seed, order=tuner.order)
+    setup = prepare(problem, sets, inner, seed, replicas, inner_seed, order=algorithm.order)
     twin = replace(setup, val=_like_val("neighbour", neighbour, setup, train))
     _require_neighbours(setup.val, twin.val)
     probe_set = _like_val("probes", probes, setup, train)
 
-    states, steps = tuner.states(setup)
-    twin_states, _ = tuner.states(twin)
+    states, steps = algorithm.states(setup)
+    twin_states, _ = algorithm.states(twin)
     checks.check_problem(setup)
     rows = []
     for state, twin_state in progress(zip(states, twin_states, strict=True), len(steps), "twins"):

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _engine as engine
 from .._basics import Floats, Indices
 from .._engine import Candidates, Diverged, Setup
-from ..algorithms import Tuner, trained
+from ..algorithms import Algorithm, trained
 from ..auditing import Block, Scores, Split, best_so_far
 
 
@@ -40,13 +40,17 @@ def scores_of_search(
     return [best_so_far(split, blocks(split, own), untuned) for split, own in pairs]
 
 
-def scores_of_runs(setup: Setup, tuner: Tuner, split: Split, refit: bool) -> Iterator[Scores]:
+def scores_of_runs(
+    setup: Setup, algorithm: Algorithm, split: Split, refit: bool
+) -> Iterator[Scores]:
     """A run of its own in every fold. Folds with equally many tuning points run as one stack."""
     tuning_sets = list(split.tuning_sets())
     sizes = np.array([len(points) for points in tuning_sets])
     stacks = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
     runs = [
-        _stack(setup, tuner, [tuning_sets[fold] for fold in stack], refit, alone=len(stacks) == 1)
+        _stack(
+            setup, algorithm, [tuning_sets[fold] for fold in stack], refit, alone=len(stacks) == 1
+        )
         for stack in stacks
     ]
     fold_order = np.concatenate(stacks).argsort()
@@ -59,7 +63,7 @@ def scores_of_runs(setup: Setup, tuner: Tuner, split: Split, refit: bool) -> Ite
 
 
 def _stack(
-    setup: Setup, tuner: Tuner, tuning_sets: list[Indices], refit: bool, alone: bool
+    setup: Setup, algorithm: Algorithm, tuning_sets: list[Indices], refit: bool, alone: bool
 ) -> Iterator[FoldLosses]:
     """The tuner on each of the tuning sets at once, step by step."""
     folds = len(tuning_sets)
@@ -75,18 +79,18 @@ def _stack(
         on_both = engine.trained_on_both(together)
         starts = _untuned_losses(on_both, setup)
     else:
-        starts = _untuned_losses(together, setup, tuner.warm_start, tuner.resplit)
+        starts = _untuned_losses(together, setup, algorithm.warm_start, algorithm.resplit)
     points = np.array(tuning_sets)[:, None]
 
-    if tuner.outer is None:
-        tuner = replace(tuner, candidates=tuner.candidates.repeated(folds))
-    states, steps = tuner.states(together)
+    if algorithm.outer is None:
+        algorithm = replace(algorithm, candidates=algorithm.candidates.repeated(folds))
+    states, steps = algorithm.states(together)
     steps_left = len(steps)
     try:
         for state, start in zip(states, starts, strict=False):
             theta = trained(on_both, state.lam, [0]) if refit else state.theta
             result = setup.val_losses(state.lam, theta, state.step)
-            if refit or tuner.resplit:
+            if refit or algorithm.resplit:
                 losses = together.losses(state.lam, state.theta, state.val, state.step)
                 tuned = engine.as_floats(losses.mean(1)).reshape(folds, -1)
             else:

@@ -12,7 +12,7 @@ from ._ud import ud_states
 
 
 @dataclass(frozen=True)
-class Tuner:
+class Algorithm:
     """The arguments that choose a tuner, checked."""
 
     outer: SGD | Adam | None
