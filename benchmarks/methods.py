@@ -2,7 +2,7 @@
 
 Run it with ``python benchmarks/methods.py``, on Linux. It exits with status 1 if a hypergradient
 differs from torchopt's, or if the peak memory of Truncated or Implicit grows by more than 10% with
-K. The times are level within their noise, so they are reported and not judged.
+K. The times are reported and not judged: they differ by about as much as they vary.
 
 Memory is a fresh process's peak resident size. Most of that is torch itself, so the table also
 gives what the call added. A time is the least of several trials that alternate with the rival's.
