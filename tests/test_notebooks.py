@@ -9,6 +9,9 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.tree import DecisionTreeClassifier
 from sphinx_external_toc.parsing import parse_toc_yaml
 
 ROOT = Path(__file__).parents[1]
@@ -183,6 +186,26 @@ def test_the_readme_s_findings_have_the_numbers_of_the_front_page():
 
     front = "\n\n".join(cell.source for cell in cells(ROOT / "book/index.ipynb", "markdown"))
     assert numbers((ROOT / "README.md").read_text("utf-8")) == numbers(front) != []
+
+
+def test_the_readme_s_example_prints_what_it_says(capsys):
+    names = {
+        tool.__name__: tool
+        for tool in (load_breast_cancer, train_test_split, DecisionTreeClassifier, GridSearchCV)
+    }
+    page = cells(ROOT / "book/your_own_problem.ipynb", "code")
+    [data_and_grid] = [cell.source for cell in page if "load_breast_cancer(" in cell.source]
+    readme = (ROOT / "README.md").read_text("utf-8")
+    [example] = re.findall(r"(?s)```python\n(.*?)```", readme)
+    exec(data_and_grid, names)
+    exec(example, names)
+
+    search = names["search"]
+    locked = search.score(names["X_locked"], names["y_locked"])
+    first_line = capsys.readouterr().out.splitlines()[0]
+    assert f"# its best score is {search.best_score_:.3f}\n" in example
+    assert f"# {first_line}\n" in example
+    assert f"the locked-away data gave {locked:.3f}." in readme
 
 
 def test_no_link_leads_to_raw_myst():
