@@ -19,7 +19,7 @@ book: install
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict src
+	$(BIN)/mypy --strict --num-workers 2 src
 	$(PYTEST) --nbmake --nbmake-timeout=300 notebooks/*.ipynb book/*.ipynb tests src
 
 test-site: book

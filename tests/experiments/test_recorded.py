@@ -26,9 +26,14 @@ SAMPLE = {
 }
 
 
-def test_they_are_whole_runs_of_the_paper_profile():
+@pytest.fixture(scope="module")
+def results():
+    return recorded()
+
+
+def test_they_are_whole_runs_of_the_paper_profile(results):
     assert RUNS and all(s in grid(s.figure, "paper", [s.seed]) for s in RUNS.values())
-    ends = recorded().groupby("run").agg({"step": "max", "diverged": "any"})
+    ends = results.groupby("run").agg({"step": "max", "diverged": "any"})
     assert ends.step.to_dict() == {name: s.T for name, s in RUNS.items()}
     assert not ends.diverged.any()
 
@@ -45,7 +50,7 @@ def test_they_stay_small():
 
 
 @pytest.mark.parametrize("name", SAMPLE.values())
-def test_the_first_steps_come_out_the_same_today(name, request):
+def test_the_first_steps_come_out_the_same_today(name, results, request):
     settings = RUNS[name]
     if settings.task == "fl":
         request.getfixturevalue("omniglot")
@@ -53,7 +58,7 @@ def test_the_first_steps_come_out_the_same_today(name, request):
     today = pd.DataFrame(
         _work.advance(replace(settings, T=steps), _work.Progress(), "cpu", 1e9).rows
     )
-    stored = recorded().query("run == @name and step <= @steps")
+    stored = results.query("run == @name and step <= @steps")
     keys = ["K", "m", "seed", "step"]
     both = stored.merge(today, on=keys, suffixes=("", "_today"))
     assert len(both) == len(stored) > 0
