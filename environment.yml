@@ -30,7 +30,7 @@ dependencies:
   # development
   - hypothesis
   - jupyterlab
-  - mypy
+  - mypy>=2
   - nbmake=1.5.5
   - nbstripout
   - pandas-stubs
