@@ -1,5 +1,7 @@
 """`hs.audit` with refit= and resplit=, against the same recipe written out fold by fold."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -51,6 +53,23 @@ def test_refit_scores_the_model_that_is_trained_on_both_sets(how):
     assert report.table.change.iloc[-1] == pytest.approx(np.mean(tuned) - np.mean(untuned))
     claim = report.estimate - report.optimism
     assert claim == pytest.approx(plain.estimate - plain.optimism)
+
+
+def test_a_candidate_that_loses_costs_no_refit():
+    problem, train, val = ridge()
+
+    def calls_on_both_sets(candidates):
+        sizes = []
+
+        def inner_loss(lam, w, z):
+            sizes.append(len(z[0]))
+            return problem.inner_loss(lam, w, z)
+
+        counted = replace(problem, inner_loss=inner_loss)
+        hs.audit(counted, train, val, inner=INNER, candidates=candidates, refit=True)
+        return sum(size > len(train[0]) for size in sizes)
+
+    assert calls_on_both_sets(CANDIDATES[:1] * 9) == calls_on_both_sets(CANDIDATES[:1]) > 0
 
 
 def test_resplit_is_the_run_of_ud_on_the_tuning_points():

@@ -24,7 +24,6 @@ from .space import Space
 from .survey import Trial, trials
 from .tree import (
     Leaves,
-    as_floats,
     as_rows,
     detach,
     flatten,
@@ -46,7 +45,7 @@ from .tree import (
 
 __all__ = [
     "Batches", "Candidates", "Data", "Descent", "Diverged", "FastUnroll", "History", "Leaves",
-    "Rows", "Setup", "Space", "State", "Survivors", "Trial", "as_floats", "as_rows",
+    "Rows", "Setup", "Space", "State", "Survivors", "Trial", "as_rows",
     "candidates_of", "dataset", "detach", "draws_minibatches", "flatten", "from_rows", "gradient",
     "gradient_reaches", "in_double", "members", "no_candidate", "norms", "or_nan", "plain_buffers",
     "pooled", "prepare", "products", "repeated", "same_values", "scaled", "select", "split_afresh",

@@ -86,13 +86,18 @@ def _stack(
         algorithm = replace(algorithm, candidates=algorithm.candidates.repeated(folds))
     states, steps = algorithm.states(together)
     steps_left = len(steps)
+    refitted_for = None
     try:
         for state, start in zip(states, starts, strict=False):
-            theta = trained(on_both, state.lam, [0]) if refit else state.theta
+            if not refit:
+                theta = state.theta
+            elif state.lam is not refitted_for:  # CV's best so far seldom changes
+                theta = trained(on_both, state.lam, [0])
+                refitted_for = state.lam
             result = setup.val_losses(state.lam, theta, state.step)
             if refit or algorithm.resplit:
-                losses = together.losses(state.lam, state.theta, state.val, state.step)
-                tuned = engine.as_floats(losses.mean(1)).reshape(folds, -1)
+                means = together.mean_losses(state.lam, state.theta, state.val, state.step)
+                tuned = means.reshape(folds, -1)
             else:
                 tuned = np.take_along_axis(result, points, 2).mean(2)
             alive = state.alive.reshape(folds, -1)
