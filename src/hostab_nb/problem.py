@@ -164,7 +164,7 @@ class Adam(Optimiser):
     skipped.
 
     Args:
-        steps: T. At most 10,000,000.
+        steps: The number T of outer steps. At most 10,000,000.
         lr: The rate: a number, or a function of the step, which counts from 1.
         weight_decay: μ. As in torch's Adam, and not AdamW, ``μ λ`` is added to the gradient.
         batch_size: As in :class:`SGD`.
